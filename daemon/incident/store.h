@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "daemon/model/incident.h"
+
+// Dumps on disk. These block, so the daemon calls them off its event loop. They throw
+// std::runtime_error with a message that names the path and the cause.
+namespace ncclwatch::incident {
+
+// Replaces DUMP_DIR/ID/incident.json, then report.txt, each atomically. Returns DUMP_DIR/ID, which
+// only its owner and group can read.
+std::filesystem::path store(const std::filesystem::path& dump_dir, const model::Incident& incident,
+                            std::string_view report);
+
+// The incident files that `path` stands for, oldest first: it is one, an incident's folder or a
+// dump directory. Throws if it does not exist.
+std::vector<std::filesystem::path> find_dumps(const std::filesystem::path& path);
+
+model::Incident load(const std::filesystem::path& file);
+
+}  // namespace ncclwatch::incident

@@ -1,0 +1,3 @@
+ncclwatch_part(model
+  SOURCES json.cpp operation.cpp snapshot.cpp text.cpp time.cpp
+  LIBRARIES Boost::json fmt::fmt)

@@ -1,0 +1,209 @@
+#include "daemon/model/json.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/describe/class.hpp>
+#include <boost/describe/enum_from_string.hpp>
+#include <boost/describe/members.hpp>
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <boost/mp11/algorithm.hpp>
+#include <charconv>
+#include <stdexcept>
+
+namespace ncclwatch::model {
+
+// The stored format: these members, under their own names. Add to the lists; never rename or remove.
+BOOST_DESCRIBE_STRUCT(Operation, (),
+                      (type, seq, count, dtype, reduction, peer, comm, graph_site, launch, stream, thread,
+                       gpu_observed, entered_at, returned_at, started_at, completed_at))
+BOOST_DESCRIBE_STRUCT(Channel, (), (lane, key, graph_site))
+BOOST_DESCRIBE_STRUCT(Gap, (), (what, reason))
+BOOST_DESCRIBE_STRUCT(ThreadEvidence, (),
+                      (pid, tid, name, state, wait_channel, wait, target, mount, file_was_growing, cpu_cores))
+BOOST_DESCRIBE_STRUCT(Stack, (), (pid, tid, native, python))
+BOOST_DESCRIBE_STRUCT(GpuEvidence, (), (utilisation_percent, power_watts, uncorrected_ecc_errors, xid_lines))
+BOOST_DESCRIBE_STRUCT(ExitEvidence, (), (code, signal, oom_killed))
+BOOST_DESCRIBE_STRUCT(RankEvidence, (),
+                      (sampled_at, window, stopped, frozen, in_debugger, own_threads, children,
+                       children_cpu_cores, io_bytes_per_second, busiest_file, stack_moving, waits_for_gpu,
+                       stacks, gpu, exit, gaps))
+BOOST_DESCRIBE_STRUCT(PortEvidence, (), (port, state, moved_counters))
+BOOST_DESCRIBE_STRUCT(NodeEvidence, (), (node, ports, gaps))
+BOOST_DESCRIBE_STRUCT(Position, (), (channel, issued, completed))
+BOOST_DESCRIBE_STRUCT(Communicator, (),
+                      (id, nccl_hash, size, rank, state, left_at, error, last_progress_at, threads,
+                       positions))
+BOOST_DESCRIBE_STRUCT(Gpu, (), (index, uuid, pci_bus_id))
+BOOST_DESCRIBE_STRUCT(Rank, (),
+                      (rank, local_rank, node, pid, program, gpu, nccl_version, nccl_path, tracking, gaps,
+                       environment, observed_at, last_progress_at, exited_at, communicators, operations,
+                       evidence))
+BOOST_DESCRIBE_STRUCT(JobInfo, (),
+                      (key, id, name, launcher, uid, world_size, restart, server, page_after, run_tag))
+BOOST_DESCRIBE_STRUCT(Party, (), (ranks, operation))
+BOOST_DESCRIBE_STRUCT(CycleStep, (), (rank, operation, waits_for))
+BOOST_DESCRIBE_STRUCT(Verdict, (),
+                      (kind, severity, culprits, summary, proof, next_step, operation, since, proven, held,
+                       after_startup, sign, waiting, sides, cycle, missing_ranks, notes))
+BOOST_DESCRIBE_STRUCT(Policy, (), (stall_after, page_after, page_hold))
+BOOST_DESCRIBE_STRUCT(History, (), (last_sign_at, last_strong_sign_at, longest_recovered_wait))
+BOOST_DESCRIBE_STRUCT(Incident, (),
+                      (schema, id, state, severity, verdict, node, opened_at, alerted_at, resolved_at,
+                       captured_at, job, policy, history, nodes, ranks))
+
+namespace {
+
+namespace json = boost::json;
+using Environment = std::map<std::string, std::string>;
+
+template <typename T>
+concept Record = boost::describe::has_describe_members<T>::value;
+template <typename T>
+concept Named = boost::describe::has_describe_enumerators<T>::value;
+template <typename T>
+concept Number = std::is_arithmetic_v<T> && !std::is_same_v<T, bool>;
+
+template <Record T, typename Visit>
+void for_each_member(const Visit& visit) {
+  boost::mp11::mp_for_each<boost::describe::describe_members<T, boost::describe::mod_public>>(visit);
+}
+
+// Boost.JSON's own conversion of described types refuses unknown and missing fields, which would
+// keep releases from reading each other's files.
+struct Writer {
+  Duration wall_offset;
+
+  template <typename T>
+  json::value write(const T& plain) const {
+    return json::value(plain);
+  }
+  json::value write(CommId id) const { return write(to_string(id)); }
+  json::value write(Duration duration) const { return write(format_duration(duration)); }
+  json::value write(Time time) const { return write(format_timestamp(time, wall_offset)); }
+  json::value write(const Environment& variables) const {
+    return json::object(variables.begin(), variables.end());
+  }
+  template <Named T>
+  json::value write(const T& value) const {
+    return write(name_of(value));
+  }
+  template <typename T>
+  json::value write(const std::optional<T>& value) const {
+    return value ? write(*value) : json::value();
+  }
+  template <typename T>
+  json::value write(const std::vector<T>& values) const {
+    json::array array;
+    for (const T& value : values) array.push_back(write(value));
+    return array;
+  }
+  template <Record T>
+  json::value write(const T& record) const {
+    json::object object;
+    for_each_member<T>([&](auto member) { object[member.name] = write(record.*member.pointer); });
+    return object;
+  }
+};
+
+struct Reader {
+  const json::value& value;
+  std::string path;
+
+  [[noreturn]] void refuse(std::string_view wanted) const {
+    throw std::runtime_error(fmt::format("{} is not {}", path.empty() ? "its content" : path, wanted));
+  }
+  template <typename Found>
+  const auto& require(const Found& found, std::string_view wanted) const {
+    if (!found) refuse(wanted);
+    return *found;
+  }
+  std::string text() const { return std::string(require(value.if_string(), "text")); }
+
+  void read(bool& flag) const { flag = require(value.if_bool(), "true or false"); }
+  void read(std::string& string) const { string = text(); }
+  void read(Duration& duration) const { duration = require(parse_duration(text()), "a duration"); }
+  void read(Time& time) const { time = require(parse_timestamp(text()), "a UTC time"); }
+  void read(CommId& id) const {
+    const std::string digits = text();
+    const char* end = digits.data() + digits.size();
+    std::uint64_t number = 0;
+    if (std::from_chars(digits.data(), end, number, 16).ptr != end) refuse("hexadecimal");
+    id = CommId{number};
+  }
+  void read(Environment& variables) const {
+    for (const auto& entry : require(value.if_object(), "an object")) {
+      const std::string name(entry.key());
+      Reader{entry.value(), path + "." + name}.read(variables[name]);
+    }
+  }
+  template <Number T>
+  void read(T& number) const {
+    json::error_code error;
+    number = value.to_number<T>(error);
+    if (error) refuse("a number in range");
+  }
+  template <Named T>
+  void read(T& named) const {
+    if (!boost::describe::enum_from_string(text().c_str(), named)) refuse("a value that this release knows");
+  }
+  template <typename T>
+  void read(std::optional<T>& optional) const {
+    if (!value.is_null()) read(optional.emplace());
+  }
+  template <typename T>
+  void read(std::vector<T>& values) const {
+    for (const json::value& element : require(value.if_array(), "a list")) {
+      const Reader reader{element, fmt::format("{}[{}]", path, values.size())};
+      reader.read(values.emplace_back());
+    }
+  }
+  template <Record T>
+  void read(T& record) const {
+    const json::object& object = require(value.if_object(), "an object");
+    for_each_member<T>([&](auto member) {
+      if (const json::value* field = object.if_contains(member.name)) {
+        Reader{*field, path.empty() ? member.name : path + "." + member.name}.read(record.*member.pointer);
+      }
+    });
+  }
+};
+
+void require_known_schema(const json::value& document) {
+  const json::object& object = Reader{document, ""}.require(document.if_object(), "an object");
+  for (const char* field : {"schema", "id", "verdict", "ranks"}) {
+    if (!object.contains(field)) {
+      throw std::runtime_error(fmt::format("it is no incident: the field \"{}\" is missing", field));
+    }
+  }
+  int schema = 0;
+  Reader{object.at("schema"), "schema"}.read(schema);
+  if (schema > kIncidentSchema) {
+    throw std::runtime_error(fmt::format(
+        "it has schema {}, and this release reads up to {}; upgrade ncclwatch", schema, kIncidentSchema));
+  }
+}
+
+}  // namespace
+
+std::string to_json(const Incident& incident) {
+  return json::serialize(Writer{incident.wall_offset}.write(incident));
+}
+
+Incident incident_from_json(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  json::error_code error;
+  const json::value document = json::parse(text, error);
+  if (error) throw std::runtime_error("it is not JSON in UTF-8: " + error.message());
+  require_known_schema(document);
+
+  Incident incident;
+  Reader{document, ""}.read(incident);
+  std::ranges::sort(incident.ranks, {}, &Rank::rank);
+  return incident;
+}
+
+}  // namespace ncclwatch::model

@@ -1,0 +1,26 @@
+#include "daemon/model/snapshot.h"
+
+#include <algorithm>
+
+namespace ncclwatch::model {
+
+const Rank* find_rank(const std::vector<Rank>& ranks, int number) {
+  const auto found = std::ranges::lower_bound(ranks, number, {}, &Rank::rank);
+  return found != ranks.end() && found->rank == number ? &*found : nullptr;
+}
+
+const Communicator* find_communicator(const Rank& rank, CommId id) {
+  const auto found = std::ranges::find(rank.communicators, id, &Communicator::id);
+  return found != rank.communicators.end() ? &*found : nullptr;
+}
+
+Position position_in(const Communicator& communicator, const Channel& channel) {
+  const auto found = std::ranges::find(communicator.positions, channel, &Position::channel);
+  return found != communicator.positions.end() ? *found : Position{.channel = channel};
+}
+
+bool has_ended(const Job& job) {
+  return std::ranges::all_of(job.ranks, [](const Rank& rank) { return rank.exited_at.has_value(); });
+}
+
+}  // namespace ncclwatch::model

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "daemon/model/incident.h"
+
+// An incident as text that is safe for a terminal. `dump_path` is where it is stored, if anywhere.
+namespace ncclwatch::render {
+
+// One line, without its end, for logs and lists.
+std::string headline(const model::Incident& incident);
+
+// At most ten lines: enough to act on.
+std::string summary(const model::Incident& incident, std::string_view dump_path);
+
+// The summary, then the details: the cycle or the differing operations, stacks and every rank.
+std::string full_report(const model::Incident& incident, std::string_view dump_path);
+
+}  // namespace ncclwatch::render
