@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "daemon/collect/figures.h"
+#include "daemon/model/snapshot.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace ncclwatch::collect {
+
+// Accepts agents and turns their memory, which it does not trust, into snapshots. Use it only on the
+// thread that runs `io`; nothing in it blocks.
+class Collector {
+ public:
+  // Listens on `socket`, which any local user may connect to, and removes it when destroyed. It
+  // creates a missing folder and replaces a stale socket. Throws std::runtime_error, with a message
+  // for the user, if another daemon listens there or the path cannot be used.
+  Collector(boost::asio::io_context& io, const std::filesystem::path& socket, std::string node);
+  ~Collector();
+  Collector(const Collector&) = delete;
+  Collector& operator=(const Collector&) = delete;
+
+  // Reads every agent. Some things are reported only once, so every result must be diagnosed.
+  model::Snapshot snapshot(model::Time now);
+
+  // As of the last snapshot, for the ranks in it.
+  const Figures& figures() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ncclwatch::collect
