@@ -1,0 +1,69 @@
+// Loading PTX modules and launching their kernels.
+#include <string>
+
+#include "tests/sim/cuda/capture.h"
+#include "tests/sim/cuda/kernels.h"
+#include "tests/sim/cuda/model.h"
+
+// NOLINTBEGIN(readability-identifier-naming): cuda.h dictates these names.
+struct CUmod_st {
+  CUcontext context;
+  std::string ptx;
+};
+
+struct CUfunc_st {
+  CUcontext context;
+  std::string name;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace ncclwatch::sim {
+namespace {
+
+CUmodule load(const void* image) {
+  CUmod_st loaded{&current_context(), static_cast<const char*>(image)};
+  refuse_if_unsafe_for_capture();
+  require(loaded.ptx.find(".version") != std::string::npos, CUDA_ERROR_INVALID_IMAGE);
+  return Handles<CUmod_st>::create(std::move(loaded));
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  return driver_call(__func__, [&] { *module = load(image); });
+}
+
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned /*option_count*/,
+                            CUjit_option* /*options*/, void** /*option_values*/) {
+  return driver_call(__func__, [&] { *module = load(image); });
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  return driver_call(__func__, [&] { Handles<CUmod_st>::destroy(module); });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* name) {
+  return driver_call(__func__, [&] {
+    const CUmod_st& loaded = Handles<CUmod_st>::get(handle);
+    refuse_if_unsafe_for_capture();  // lazy loading does its work here
+    require(loaded.ptx.find(std::string(".entry ") + name) != std::string::npos, CUDA_ERROR_NOT_FOUND);
+    *function = Handles<CUfunc_st>::create({loaded.context, name});
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned /*grid_x*/, unsigned /*grid_y*/, unsigned /*grid_z*/,
+                        unsigned /*block_x*/, unsigned /*block_y*/, unsigned /*block_z*/,
+                        unsigned /*shared_bytes*/, CUstream stream_handle, void** parameters,
+                        void** /*extra*/) {
+  return driver_call(__func__, [&] {
+    const CUfunc_st& function = Handles<CUfunc_st>::get(handle);
+    CUstream_st& stream = stream_of(stream_handle);
+    require(function.context == stream.context, CUDA_ERROR_INVALID_HANDLE);
+    submit_task(stream, kernel_task(function.name, parameters));
+  });
+}
+
+}  // extern "C"
+}  // namespace ncclwatch::sim

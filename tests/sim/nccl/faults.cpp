@@ -1,0 +1,31 @@
+#include "tests/sim/nccl/faults.h"
+
+#include <atomic>
+#include <cstdlib>
+
+namespace ncclwatch::sim {
+namespace {
+
+std::uint64_t ordinal_in(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting != nullptr ? std::strtoull(setting, nullptr, 10) : 0;
+}
+
+}  // namespace
+
+LaunchFault next_launch_fault() {
+  static const std::uint64_t stall_at = ordinal_in("NCCLSIM_STALL_AT");
+  static const std::uint64_t error_at = ordinal_in("NCCLSIM_ERROR_AT");
+  static std::atomic<std::uint64_t> launches = 0;
+  const std::uint64_t launch = ++launches;
+  if (launch == error_at) return LaunchFault::async_error;
+  return launch == stall_at ? LaunchFault::stall : LaunchFault::none;
+}
+
+bool next_join_fails() {
+  static const std::uint64_t error_at = ordinal_in("NCCLSIM_INIT_ERROR_AT");
+  static std::atomic<std::uint64_t> joins = 0;
+  return ++joins == error_at;
+}
+
+}  // namespace ncclwatch::sim

@@ -1,0 +1,20 @@
+// Faults that a test asks for through the environment. Each variable counts from 1, within its process.
+#pragma once
+
+#include <cstdint>
+
+namespace ncclwatch::sim {
+
+enum class LaunchFault : std::uint8_t {
+  none,
+  stall,        // NCCLSIM_STALL_AT: the kernel starts and never finishes
+  async_error,  // NCCLSIM_ERROR_AT: the same, and ncclCommGetAsyncError yields ncclRemoteError
+};
+
+// Counts a launch.
+LaunchFault next_launch_fault();
+
+// Counts an attempt to join a communicator; NCCLSIM_INIT_ERROR_AT picks the one that fails.
+bool next_join_fails();
+
+}  // namespace ncclwatch::sim
