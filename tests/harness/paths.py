@@ -1,0 +1,17 @@
+"""Where the build and the test-only tools are."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("NCCLWATCH_BUILD", ROOT / "build")).resolve()
+
+DAEMON = BUILD / "bin/ncclwatchd"
+CLI = BUILD / "bin/ncclwatch"
+AGENT = BUILD / "lib/libncclwatch.so"
+SIMULATOR = BUILD / "sim"
+
+# scripts/setup fills this folder.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ncclwatch"
+TOOLS = CACHE / "tools/bin"  # promtool and py-spy
+TORCH = CACHE / "torch"  # a virtual environment

@@ -1,0 +1,69 @@
+"""Starting processes that cannot outlive their test, and waiting on conditions."""
+
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+PATIENCE = 120.0  # seconds; it bounds a broken test, and no passing one comes near it
+
+
+def wait_for(condition, what="the condition", seconds=PATIENCE):
+    """Returns the first true value that `condition` yields."""
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, f"waited {seconds:.0f} s for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Process(subprocess.Popen):
+    """A process in a session of its own, with both its outputs in the file `log`."""
+
+    def __init__(self, command, log, **options):
+        self.log = Path(log)
+        with self.log.open("w") as out:
+            defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": out}
+            super().__init__([str(word) for word in command], start_new_session=True, **defaults | options)
+        # Kills the group when its input closes, so also when pytest itself is killed.
+        self._reaper = subprocess.Popen(
+            ["sh", "-c", f"read _; kill -s KILL -- -{self.pid}"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def finish(self):
+        """Waits for the exit code."""
+        return self.wait(PATIENCE)
+
+    def end_group(self):
+        if self._reaper.returncode is None:
+            self._reaper.communicate()
+        self.wait()
+
+
+class Processes:
+    """Owns one test's processes, and keeps their logs in `folder`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.started = []
+
+    def start(self, command, name="process", **options):
+        log = self.folder / f"{len(self.started)}-{name}.log"
+        self.started.append(Process(command, log, **options))
+        return self.started[-1]
+
+    def end_all(self):
+        for process in self.started:
+            process.end_group()
