@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/evidence/health.h"
+#include "daemon/evidence/options.h"
+#include "daemon/model/snapshot.h"
+
+namespace ncclwatch::evidence {
+
+// Measures the ranks of held-up jobs in the background. Call it from one thread; no call blocks.
+class Monitor {
+ public:
+  explicit Monitor(Options options);
+  ~Monitor();
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+
+  // Call on every tick for every job, healthy ones too: it puts the newest results into the job's
+  // ranks and nodes, and schedules more. Ranks that have exited get evidence in any case. Live ones
+  // get it only while `held_up_since` is set, and only what was measured after that moment.
+  // `want_stacks` (an incident is open, or a dump was asked for) adds their stacks.
+  void attach(model::Job& job, std::optional<model::Time> held_up_since, bool want_stacks, model::Time now);
+
+  // Drops what is kept for jobs that are not in the snapshot.
+  void forget_all_but(const model::Snapshot& snapshot);
+
+  // Every kind of probe, including those that have not run yet.
+  std::vector<ProbeHealth> health() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ncclwatch::evidence
