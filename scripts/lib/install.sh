@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Ways to install things. Each does nothing if its thing is there, and says so if it is not.
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    die "this step needs root, and sudo is missing: $*"
+  fi
+}
+
+apt_refreshed=false
+apt_refresh() {
+  $apt_refreshed || as_root apt-get update -qq
+  apt_refreshed=true
+}
+
+# apt_install PACKAGE...
+apt_install() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "Installing system packages: ${missing[*]}"
+  apt_refresh
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# apt_unpack PACKAGE PROGRAM takes one program out of a package, whose services are thus never installed.
+apt_unpack() {
+  local package=$1 program=$2 scratch
+  [[ ! -x $CACHE/tools/bin/$program ]] || return 0
+  say "Unpacking $program from the package $package into $CACHE/tools/bin"
+  apt_refresh
+  scratch=$(mktemp -d)
+  chmod a+rwx "$scratch" # apt downloads as a user of its own
+  (cd "$scratch" && apt-get download -qq "$package" && dpkg -x ./*.deb .)
+  install -D "$scratch/usr/bin/$program" "$CACHE/tools/bin/$program"
+  rm -rf "$scratch"
+}
+
+# Whether FOLDER was last filled with exactly these REQUIREMENTS.
+holds() {
+  [[ -f $1/.requirements && $(<"$1/.requirements") == "${*:2}" ]]
+}
+
+# pip_environment FOLDER REQUIREMENT... keeps a virtual environment.
+pip_environment() {
+  local folder=$1
+  ! holds "$@" || return 0
+  say "Installing into $folder: ${*:2}"
+  apt_install python3 python3-venv ca-certificates
+  [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
+  "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-compile "${@:2}"
+  echo "${*:2}" >"$folder/.requirements"
+}
+
+# pip_unpack FOLDER WHEEL... keeps the files of some wheels, without their dependencies.
+pip_unpack() {
+  local folder=$1
+  ! holds "$@" || return 0
+  pip_environment "$CACHE/wheels/pip" pip
+  say "Unpacking into $folder: ${*:2}"
+  rm -rf "$folder"
+  "$CACHE/wheels/pip/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-deps \
+    --target "$folder" "${@:2}"
+  echo "${*:2}" >"$folder/.requirements"
+}
