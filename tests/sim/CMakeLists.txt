@@ -28,13 +28,15 @@ ncclwatch_stand_in(sim_cuda NAME cuda SOVERSION 1 SOURCES
   cuda/memory.cpp
   cuda/module.cpp
   cuda/queue.cpp
-  cuda/stream.cpp)
+  cuda/stream.cpp
+  cuda/unsupported.cpp)
 
 ncclwatch_stand_in(sim_cudart NAME cudart SOVERSION 13 SOURCES
   cudart/device.cpp
   cudart/launch.cpp
   cudart/memory.cpp
-  cudart/stream.cpp)
+  cudart/stream.cpp
+  cudart/unsupported.cpp)
 target_link_libraries(sim_cudart PRIVATE sim_cuda)
 target_link_options(sim_cudart PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cudart/exports.map)
 
@@ -50,7 +52,8 @@ ncclwatch_stand_in(sim_nccl NAME nccl SOVERSION 2 SOURCES
   nccl/kernel.cpp
   nccl/launch.cpp
   nccl/membership.cpp
-  nccl/transfer.cpp)
+  nccl/transfer.cpp
+  nccl/unsupported.cpp)
 target_link_libraries(sim_nccl PRIVATE sim_cuda)
 # Only the API is exported, so that two copies of the library in one process keep their state apart.
 target_link_options(sim_nccl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/nccl/exports.map)

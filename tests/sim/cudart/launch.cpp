@@ -29,6 +29,10 @@ void __cudaUnregisterFatBinary() {}
 void __cudaRegisterFunction() {}
 void __cudaRegisterVar() {}
 
+char __cudaInitModule() {
+  return 1;
+}
+
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, CUstream stream) {
   pending_launch = {.gridDim = grid, .blockDim = block, .dynamicSmemBytes = shared_bytes, .stream = stream};
   return 0;

@@ -1,0 +1,42 @@
+// Functions that PyTorch links to and the simulator lacks. They fail, so that no test relies on them
+// unawares. The C calling convention lets them ignore their arguments.
+#define NCCLSIM_UNSUPPORTED(function)       \
+  extern "C" int function() {               \
+    return 801; /* cudaErrorNotSupported */ \
+  }
+
+NCCLSIM_UNSUPPORTED(cudaDeviceEnablePeerAccess)
+NCCLSIM_UNSUPPORTED(cudaDeviceGetDefaultMemPool)
+NCCLSIM_UNSUPPORTED(cudaFreeAsync)
+NCCLSIM_UNSUPPORTED(cudaFuncGetAttributes)
+NCCLSIM_UNSUPPORTED(cudaFuncSetAttribute)
+NCCLSIM_UNSUPPORTED(cudaGetSymbolAddress)
+NCCLSIM_UNSUPPORTED(cudaGraphAddNode)
+NCCLSIM_UNSUPPORTED(cudaGraphConditionalHandleCreate)
+NCCLSIM_UNSUPPORTED(cudaGraphDebugDotPrint)
+NCCLSIM_UNSUPPORTED(cudaGraphNodeGetDependencies)
+NCCLSIM_UNSUPPORTED(cudaIpcCloseMemHandle)
+NCCLSIM_UNSUPPORTED(cudaIpcGetEventHandle)
+NCCLSIM_UNSUPPORTED(cudaIpcGetMemHandle)
+NCCLSIM_UNSUPPORTED(cudaIpcOpenEventHandle)
+NCCLSIM_UNSUPPORTED(cudaIpcOpenMemHandle)
+NCCLSIM_UNSUPPORTED(cudaKernelSetAttributeForDevice)
+NCCLSIM_UNSUPPORTED(cudaLaunchCooperativeKernel)
+NCCLSIM_UNSUPPORTED(cudaLibraryGetKernel)
+NCCLSIM_UNSUPPORTED(cudaLibraryLoadData)
+NCCLSIM_UNSUPPORTED(cudaLibraryUnload)
+NCCLSIM_UNSUPPORTED(cudaMallocAsync)
+NCCLSIM_UNSUPPORTED(cudaMemPoolGetAttribute)
+NCCLSIM_UNSUPPORTED(cudaMemPoolSetAccess)
+NCCLSIM_UNSUPPORTED(cudaMemPoolSetAttribute)
+NCCLSIM_UNSUPPORTED(cudaMemPoolTrimTo)
+NCCLSIM_UNSUPPORTED(cudaMemcpy2DAsync)
+NCCLSIM_UNSUPPORTED(cudaMemcpyPeerAsync)
+NCCLSIM_UNSUPPORTED(cudaMemcpyToSymbol)
+NCCLSIM_UNSUPPORTED(cudaOccupancyMaxActiveBlocksPerMultiprocessor)
+NCCLSIM_UNSUPPORTED(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags)
+NCCLSIM_UNSUPPORTED(cudaProfilerStart)
+NCCLSIM_UNSUPPORTED(cudaProfilerStop)
+NCCLSIM_UNSUPPORTED(cudaStreamAddCallback)
+NCCLSIM_UNSUPPORTED(cudaStreamBeginCaptureToGraph)
+NCCLSIM_UNSUPPORTED(cudaStreamUpdateCaptureDependencies)
