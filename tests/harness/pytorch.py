@@ -36,7 +36,7 @@ def build_cublas_stand_in(real, target):
 
 
 def link_tree(original, copy, replaced):
-    """Links to all that `original` holds but the paths in `replaced`. The folders above those are real ones."""
+    """Links to all in `original` but the paths in `replaced`. The folders above those are real ones."""
     copy.mkdir(exist_ok=True)
     for entry in original.iterdir():
         if any(entry in path.parents for path in replaced):

@@ -1,0 +1,179 @@
+// The simulated NCCL moves real data, and hangs where the real one is expected to.
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+#include <nccl.h>
+
+#include <array>
+#include <chrono>
+#include <future>
+#include <thread>
+#include <vector>
+
+namespace {
+
+using namespace std::chrono_literals;
+using Values = std::vector<int>;
+
+constexpr int kRanks = 3;
+constexpr std::size_t kSmall = (256 << 10) / sizeof(int);  // the most that finishes without a receiver
+constexpr std::size_t kLarge = 10 * kSmall + 1;            // more than a channel holds
+constexpr auto kLongEnoughToFinish = 100ms;
+
+// Three ranks in one process. Rank r's data starts as r + 1 everywhere.
+class SimulatedNccl : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(ncclCommInitAll(comms.data(), kRanks, nullptr), ncclSuccess);
+    for (int rank = 0; rank < kRanks; ++rank) {
+      cudaSetDevice(rank);
+      cudaStreamCreateWithFlags(&streams[rank], cudaStreamNonBlocking);
+      data[rank].assign(kLarge, rank + 1);
+    }
+  }
+
+  void TearDown() override {
+    for (ncclComm_t comm : comms) ncclCommAbort(comm);
+    finish_all();
+  }
+
+  template <class Call>
+  void on_every_rank(const Call& call) {
+    ncclGroupStart();
+    for (int rank = 0; rank < kRanks; ++rank) EXPECT_EQ(call(rank), ncclSuccess);
+    EXPECT_EQ(ncclGroupEnd(), ncclSuccess);
+  }
+
+  ncclResult_t all_reduce(int rank, std::size_t count, ncclRedOp_t reduction = ncclSum) {
+    return ncclAllReduce(at(rank), at(rank), count, ncclInt, reduction, comms[rank], streams[rank]);
+  }
+
+  ncclResult_t broadcast(int rank, std::size_t count, int root) {
+    return ncclBcast(at(rank), count, ncclInt, root, comms[rank], streams[rank]);
+  }
+
+  int* at(int rank) { return data[rank].data(); }
+  Values first(int rank, int count) { return {at(rank), at(rank) + count}; }
+  void finish(int rank) { cudaStreamSynchronize(streams[rank]); }
+
+  void finish_all() {
+    for (int rank = 0; rank < kRanks; ++rank) finish(rank);
+  }
+
+  bool hangs(int rank) {
+    std::this_thread::sleep_for(kLongEnoughToFinish);
+    return cudaStreamQuery(streams[rank]) == cudaErrorNotReady;
+  }
+
+  std::array<ncclComm_t, kRanks> comms{};
+  std::array<cudaStream_t, kRanks> streams{};
+  std::array<Values, kRanks> data;
+};
+
+TEST_F(SimulatedNccl, ReducesALargeBufferInPlace) {
+  on_every_rank([&](int rank) { return all_reduce(rank, kLarge); });
+  finish_all();
+  for (const Values& values : data) EXPECT_TRUE(values == Values(kLarge, 6));
+}
+
+TEST_F(SimulatedNccl, GathersAndScattersByRank) {
+  on_every_rank([&](int r) { return ncclAllGather(at(r) + r, at(r), 1, ncclInt, comms[r], streams[r]); });
+  finish_all();
+  EXPECT_EQ(first(2, 3), (Values{1, 2, 3}));
+  on_every_rank(
+      [&](int r) { return ncclReduceScatter(at(r), at(r), 1, ncclInt, ncclProd, comms[r], streams[r]); });
+  finish_all();
+  EXPECT_EQ((Values{data[0][0], data[1][0], data[2][0]}), (Values{1, 8, 27}));
+}
+
+TEST_F(SimulatedNccl, AnotherSizeHangsEveryRank) {
+  on_every_rank([&](int rank) { return all_reduce(rank, rank == 1 ? 5 : 4); });
+  for (int rank = 0; rank < kRanks; ++rank) EXPECT_TRUE(hangs(rank));
+}
+
+TEST_F(SimulatedNccl, AnotherReductionFinishesWithDifferentResults) {
+  on_every_rank([&](int rank) { return all_reduce(rank, 1, rank == 1 ? ncclMax : ncclSum); });
+  finish_all();
+  EXPECT_EQ((Values{data[0][0], data[1][0]}), (Values{6, 3}));
+}
+
+TEST_F(SimulatedNccl, AZeroCountCollectiveTakesNoPosition) {
+  all_reduce(0, 0);
+  on_every_rank([&](int rank) { return all_reduce(rank, 1); });
+  finish_all();
+  EXPECT_EQ(data[0][0], 6);
+}
+
+TEST_F(SimulatedNccl, ARootRunsEightSmallBroadcastsAhead) {
+  for (int ahead = 0; ahead < 8; ++ahead) broadcast(0, kSmall, 0);
+  finish(0);
+  broadcast(0, kSmall, 0);
+  EXPECT_TRUE(hangs(0));
+}
+
+TEST_F(SimulatedNccl, ALargeBroadcastHoldsItsRootButAReceiverNeedsOnlyTheRoot) {
+  broadcast(0, kSmall + 1, 0);
+  broadcast(1, kSmall + 1, 0);
+  finish(1);
+  EXPECT_EQ(data[1][kSmall], 1);
+  EXPECT_TRUE(hangs(0));
+}
+
+TEST_F(SimulatedNccl, OnlyTheFirstSendBlocksTheHost) {
+  const auto send = [&] { return ncclSend(at(0), 1, ncclInt, 1, comms[0], streams[0]); };
+  auto first_send = std::async(std::launch::async, send);
+  EXPECT_EQ(first_send.wait_for(kLongEnoughToFinish), std::future_status::timeout);
+  ncclRecv(at(1), 1, ncclInt, 0, comms[1], streams[1]);
+  EXPECT_EQ(first_send.get(), ncclSuccess);
+  EXPECT_EQ(send(), ncclSuccess);
+  finish_all();
+  EXPECT_EQ(first(1, 2), (Values{1, 2}));
+}
+
+TEST_F(SimulatedNccl, AFailedCallDiscardsItsGroup) {
+  ncclGroupStart();
+  all_reduce(0, 1);
+  EXPECT_EQ(broadcast(0, 1, kRanks), ncclInvalidArgument);
+  EXPECT_EQ(ncclGroupEnd(), ncclInvalidArgument);
+  EXPECT_EQ(cudaStreamQuery(streams[0]), cudaSuccess);
+}
+
+TEST_F(SimulatedNccl, RevokingEndsAHangAndRefusesMore) {
+  all_reduce(0, 1);
+  EXPECT_EQ(ncclCommRevoke(comms[0], 0), ncclSuccess);
+  finish(0);
+  EXPECT_EQ(all_reduce(0, 1), ncclInvalidUsage);
+}
+
+TEST_F(SimulatedNccl, SplitOrdersByKeyAndShrinkClosesGaps) {
+  std::array<ncclComm_t, kRanks> children{};
+  int place = -1;
+  on_every_rank([&](int r) { return ncclCommSplit(comms[r], r == 1 ? -1 : 7, -r, &children[r], nullptr); });
+  EXPECT_EQ(children[1], nullptr);
+  ncclCommUserRank(children[2], &place);
+  EXPECT_EQ(place, 0);
+
+  int excluded = 0;
+  on_every_rank([&](int r) {
+    return r == excluded ? ncclSuccess : ncclCommShrink(comms[r], &excluded, 1, &children[r], nullptr, 0);
+  });
+  ncclCommUserRank(children[2], &place);
+  EXPECT_EQ(place, 1);
+}
+
+TEST_F(SimulatedNccl, ANonBlockingCommunicatorIsUnusableWhileACallIsPending) {
+  ncclUniqueId id;
+  ncclGetUniqueId(&id);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t early = nullptr;
+  ncclComm_t late = nullptr;
+  int size = 0;
+  ASSERT_EQ(ncclCommInitRankConfig(&early, 2, id, 0, &config), ncclInProgress);
+  EXPECT_EQ(ncclCommCount(early, &size), ncclInvalidArgument);
+
+  ASSERT_EQ(ncclCommInitRank(&late, 2, id, 1), ncclSuccess);
+  for (ncclResult_t state = ncclInProgress; state == ncclInProgress;) ncclCommGetAsyncError(early, &state);
+  EXPECT_EQ(ncclCommCount(early, &size), ncclSuccess);
+}
+
+}  // namespace
