@@ -12,6 +12,12 @@ def still_running(ranks):
     return [rank.poll() is None for rank in ranks.ranks]
 
 
+def test_sixty_four_ranks_meet(job):
+    assert (
+        job(64).play("*: allgather 16 f32; split odd color=1; allreduce 16 bf16 on=odd").finish() == [0] * 64
+    )
+
+
 def test_destroy_waits_until_the_other_ranks_have_called_it_or_exited(job):
     ranks = job(3).play("0,1: mark; destroy\n2: hold; exit 0")
     ranks.wait_for_marks(2)

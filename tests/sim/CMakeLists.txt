@@ -58,4 +58,8 @@ target_link_libraries(sim_nccl PRIVATE sim_cuda)
 # Only the API is exported, so that two copies of the library in one process keep their state apart.
 target_link_options(sim_nccl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/nccl/exports.map)
 
+add_executable(demo_rank demo/rank.cpp)
+target_link_libraries(demo_rank PRIVATE sim_cudart sim_nccl)
+set_target_properties(demo_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
+
 add_custom_target(sim DEPENDS sim_cuda sim_cudart sim_nccl)

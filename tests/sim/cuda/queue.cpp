@@ -73,7 +73,8 @@ void Queue::work() {
 
 void synchronize(const Point& point) {
   static const bool spin = std::getenv("NCCLSIM_SPIN") != nullptr;
-  const Point target = point;  // the original may change once the lock is free
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may change once the lock is free.
+  const Point target = point;
   driver_mutex().unlock();
   while (spin && !target.reached()) std::this_thread::yield();
   target.wait();

@@ -34,6 +34,7 @@ std::set<Communicator> communicators_of(const Group& group) {
 // Jobs run side by side, since ranks that one thread drives wait for each other.
 void run_jobs(const std::vector<Job>& jobs) {
   std::vector<std::future<void>> running;
+  running.reserve(jobs.size());
   for (const Job& job : jobs) {
     running.push_back(std::async(jobs.size() == 1 ? std::launch::deferred : std::launch::async, job.run));
   }

@@ -9,6 +9,18 @@
 #include <thread>
 #include <vector>
 
+#include "tests/sim/nccl/api.h"
+
+#if NCCL_VERSION_CODE < 22902
+extern "C" {
+ncclResult_t ncclCommGetUniqueId(ncclComm_t, ncclUniqueId*);
+ncclResult_t ncclCommGrow(ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, ncclConfig_t*);
+ncclResult_t ncclPutSignal(const void*, size_t, ncclDataType_t, int, ncclWindow_t, size_t, int, int, unsigned,
+                           ncclComm_t, cudaStream_t);
+ncclResult_t ncclWaitSignal(int, ncclWaitSignalDesc_t*, ncclComm_t, cudaStream_t);
+}
+#endif
+
 namespace {
 
 using namespace std::chrono_literals;
@@ -158,6 +170,31 @@ TEST_F(SimulatedNccl, SplitOrdersByKeyAndShrinkClosesGaps) {
   });
   ncclCommUserRank(children[2], &place);
   EXPECT_EQ(place, 1);
+}
+
+TEST_F(SimulatedNccl, GrowNeedsTheIdOnOneMemberAndTheNewcomer) {
+  ncclUniqueId id;
+  ncclCommGetUniqueId(comms[0], &id);
+  std::array<ncclComm_t, kRanks + 1> grown{};
+  ncclGroupStart();
+  on_every_rank(
+      [&](int r) { return ncclCommGrow(comms[r], 4, r == 0 ? &id : nullptr, -1, &grown[r], nullptr); });
+  ncclCommGrow(nullptr, 4, &id, 3, &grown[3], nullptr);
+  ASSERT_EQ(ncclGroupEnd(), ncclSuccess);
+  int size = 0;
+  ncclCommCount(grown[1], &size);
+  EXPECT_EQ(size, 4);
+}
+
+TEST_F(SimulatedNccl, WaitingForASignalBlocksTheStreamUntilThePutHasLanded) {
+  std::array<ncclWindow_t, kRanks> windows{};
+  on_every_rank([&](int r) { return ncclCommWindowRegister(comms[r], at(r), 4096, &windows[r], 0); });
+  ncclWaitSignalDesc_t from_rank_0{.opCnt = 1, .peer = 0};
+  ncclWaitSignal(1, &from_rank_0, comms[2], streams[2]);
+  EXPECT_TRUE(hangs(2));
+  ncclPutSignal(at(0), 1, ncclInt, 2, windows[0], sizeof(int), 0, 0, 0, comms[0], streams[0]);
+  finish(2);
+  EXPECT_EQ(first(2, 3), (Values{3, 1, 3}));
 }
 
 TEST_F(SimulatedNccl, ANonBlockingCommunicatorIsUnusableWhileACallIsPending) {
