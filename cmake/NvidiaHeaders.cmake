@@ -10,7 +10,7 @@ endfunction()
 
 function(ncclwatch_cuda_fits result folder)
   ncclwatch_header_version(version ${folder}/cuda.h CUDA_VERSION)
-  if(NOT version MATCHES "^13...$" OR NOT EXISTS ${folder}/crt/host_defines.h)
+  if(NOT version MATCHES "^13...$" OR NOT EXISTS ${folder}/crt/host_defines.h OR NOT EXISTS ${folder}/nvml.h)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
