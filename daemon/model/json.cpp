@@ -43,13 +43,15 @@ BOOST_DESCRIBE_STRUCT(Rank, (),
                        evidence))
 BOOST_DESCRIBE_STRUCT(JobInfo, (),
                       (key, id, name, launcher, uid, world_size, restart, server, page_after, run_tag))
+BOOST_DESCRIBE_STRUCT(Excuse, (), (rank, sign))
 BOOST_DESCRIBE_STRUCT(Party, (), (ranks, operation))
 BOOST_DESCRIBE_STRUCT(CycleStep, (), (rank, operation, waits_for))
 BOOST_DESCRIBE_STRUCT(Verdict, (),
                       (kind, severity, culprits, summary, proof, next_step, operation, since, proven, held,
-                       after_startup, sign, waiting, sides, cycle, missing_ranks, notes))
+                       after_startup, excuses, waiting, sides, cycle, missing_ranks, notes))
 BOOST_DESCRIBE_STRUCT(Policy, (), (stall_after, page_after, page_hold))
-BOOST_DESCRIBE_STRUCT(History, (), (last_sign_at, last_strong_sign_at, longest_recovered_wait))
+BOOST_DESCRIBE_STRUCT(LastSigns, (), (rank, any_at, strong_at))
+BOOST_DESCRIBE_STRUCT(History, (), (signs, longest_recovered_wait))
 BOOST_DESCRIBE_STRUCT(Incident, (),
                       (schema, id, state, severity, verdict, node, opened_at, alerted_at, resolved_at,
                        captured_at, job, policy, history, nodes, ranks))
@@ -84,7 +86,9 @@ struct Writer {
   json::value write(Duration duration) const { return write(format_duration(duration)); }
   json::value write(Time time) const { return write(format_timestamp(time, wall_offset)); }
   json::value write(const Environment& variables) const {
-    return json::object(variables.begin(), variables.end());
+    json::object object;
+    for (const auto& [name, value] : variables) object[name] = write(value);
+    return object;
   }
   template <Named T>
   json::value write(const T& value) const {

@@ -8,7 +8,7 @@
 
 namespace ncclwatch::model {
 
-// docs/verdicts.md gives each kind's condition. `none` is for a dump of a healthy job.
+// docs/verdicts.md gives each kind's condition. `none` is no fault, and opens no incident.
 // clang-format off
 BOOST_DEFINE_ENUM_CLASS(Kind,
     none, mismatch, rank_gone, deadlock, init_stuck, host_stuck, device_stuck, transport_stuck, unknown,
@@ -19,6 +19,11 @@ BOOST_DEFINE_ENUM_CLASS(Severity, info, warning, critical)
 
 // Why a wait is taken to be healthy. Weak signs excuse it only up to the ceiling.
 BOOST_DEFINE_ENUM_CLASS(Sign, none, weak, strong)
+
+struct Excuse {
+  int rank = 0;
+  Sign sign = Sign::none;
+};
 
 // Ranks that are in, or that issued, the same operation.
 struct Party {
@@ -49,7 +54,7 @@ struct Verdict {
   bool held = false;
   // The waiting ranks had settled into a pattern.
   bool after_startup = false;
-  Sign sign = Sign::none;
+  std::vector<Excuse> excuses;
 
   std::vector<Party> waiting;
   std::vector<Party> sides;  // Of a mismatch.
@@ -64,11 +69,16 @@ struct Policy {
   Duration page_hold = std::chrono::seconds(45);
 };
 
+// When a rank last had an excuse. Its stall clock restarts at any; the ceiling's, at a strong one.
+struct LastSigns {
+  int rank = 0;
+  std::optional<Time> any_at;
+  std::optional<Time> strong_at;
+};
+
 // What earlier diagnoses of a job mean for the next one.
 struct History {
-  // The stall clock restarts at the first, and the ceiling's clock at the second.
-  std::optional<Time> last_sign_at;
-  std::optional<Time> last_strong_sign_at;
+  std::vector<LastSigns> signs;  // Ascending by rank.
   Duration longest_recovered_wait{};
 };
 
