@@ -17,3 +17,4 @@ function(ncclwatch_part name)
 endfunction()
 
 add_subdirectory(model)
+add_subdirectory(evidence)

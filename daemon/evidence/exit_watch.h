@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "daemon/evidence/options.h"
+#include "daemon/evidence/probe.h"
+#include "daemon/model/evidence.h"
+
+namespace ncclwatch::evidence {
+
+// Learns how a process ended although it is not our child. That takes a handle on it and its
+// cgroup's count of OOM kills, both from while it lived.
+class ExitWatch {
+ public:
+  ExitWatch(std::shared_ptr<const Options> options, Probe& probe, int pid, bool alive);
+
+  void while_alive(model::Time now);
+  // Nothing until the first reading is in.
+  std::optional<model::RankEvidence> after_exit(model::Time now);
+
+  // Since boot, as the kernel log counts time.
+  std::optional<model::Duration> started() const { return started_; }
+
+ private:
+  class Subject;
+  struct Reading {
+    std::optional<model::Duration> started;
+    std::optional<model::ExitEvidence> exit;
+    bool final = false;
+  };
+
+  void update(model::Time now);
+
+  std::shared_ptr<Subject> subject_;
+  Background<Reading> reading_;
+  std::optional<model::Duration> started_;
+  std::optional<model::Time> exited_at_;
+};
+
+}  // namespace ncclwatch::evidence

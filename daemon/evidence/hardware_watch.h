@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "daemon/evidence/kernel_log.h"
+#include "daemon/evidence/options.h"
+#include "daemon/evidence/ports.h"
+#include "daemon/evidence/probe.h"
+#include "daemon/evidence/stall.h"
+#include "daemon/model/snapshot.h"
+
+namespace ncclwatch::evidence {
+
+// The node's GPUs, kernel log and ports, which its jobs share.
+class HardwareWatch {
+ public:
+  HardwareWatch(std::shared_ptr<const Options> options, Probes& probes);
+
+  // For healthy jobs too: port counters mean something only against a reading from before a stall.
+  void update(model::Time now);
+
+  model::NodeEvidence describe_node(const Stall& stall);
+  // The rank has evidence. `started` is when its process began, counted from boot.
+  void attach_gpu(model::Rank& rank, std::optional<model::Duration> started, const Stall& stall);
+
+ private:
+  void schedule_ports(model::Time now, model::Duration interval);
+
+  std::shared_ptr<const Options> options_;
+  Probe& nvml_;
+  std::map<std::string, Background<model::GpuEvidence>> gpus_;
+  std::shared_ptr<KernelLog> kernel_log_;
+  Background<std::deque<Xid>> xids_;
+  Background<Ports> ports_;
+  std::map<model::Time, Ports> port_changes_;  // Each reading that differed from the one before.
+};
+
+}  // namespace ncclwatch::evidence

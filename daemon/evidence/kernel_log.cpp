@@ -1,0 +1,80 @@
+#include "daemon/evidence/kernel_log.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "daemon/model/text.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+constexpr std::size_t kKeptXids = 256;
+constexpr std::size_t kLinesPerGpu = 8;
+constexpr std::size_t kLongestRecord = 8192;
+
+// Domain, bus and device. The driver leaves the function out.
+std::optional<std::array<unsigned, 3>> parse_pci_id(std::string_view text) {
+  const auto parts = split(text, ":.");
+  if (parts.size() < 3) return std::nullopt;
+  return std::array{to_number<unsigned>(parts[0], 16), to_number<unsigned>(parts[1], 16),
+                    to_number<unsigned>(parts[2], 16)};
+}
+
+// From "4,1021,83456789,-;" in microseconds, or from "[   83.456789] ".
+std::optional<model::Duration> parse_stamp(std::string_view head) {
+  if (const auto fields = split(head, ","); fields.size() >= 4) {
+    return std::chrono::microseconds(to_number(fields[2]));
+  }
+  const auto bracket = head.rfind('[');
+  if (bracket == std::string_view::npos) return std::nullopt;
+  const auto parts = split(head.substr(bracket), "[ .]");
+  if (parts.size() < 2) return std::nullopt;
+  return std::chrono::seconds(to_number(parts[0])) + std::chrono::microseconds(to_number(parts[1]));
+}
+
+}  // namespace
+
+std::deque<Xid> KernelLog::read_xids() {
+  if (!log_) log_ = Descriptor(open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!log_) throw std::runtime_error(describe_failure(path_));
+  std::array<char, kLongestRecord> buffer;
+  while (true) {
+    const ssize_t size = read(log_.get(), buffer.data(), buffer.size());
+    if (size < 0 && errno == EPIPE) continue;  // The kernel overwrote records that we had not read.
+    if (size == 0 || (size < 0 && errno == EAGAIN)) return xids_;
+    if (size < 0) throw std::runtime_error(describe_failure(path_));
+    unfinished_line_.append(buffer.data(), size);
+    const std::size_t finished = unfinished_line_.rfind('\n') + 1;
+    for (const auto line : split(std::string_view(unfinished_line_).substr(0, finished), "\n"))
+      take_line(line);
+    unfinished_line_ = unfinished_line_.substr(finished, kLongestRecord);
+  }
+}
+
+void KernelLog::take_line(std::string_view line) {
+  const auto start = line.find("NVRM: Xid (");
+  if (start == std::string_view::npos) return;
+  const auto logged = parse_stamp(line.substr(0, start));
+  if (!logged) return;
+  line.remove_prefix(line.find("Xid", start));
+  std::string_view pci_id = line.substr(line.find('(') + 1);
+  if (pci_id.starts_with("PCI:")) pci_id.remove_prefix(4);
+  xids_.push_back({*logged, std::string(pci_id.substr(0, pci_id.find(')'))), model::valid_utf8(line)});
+  if (xids_.size() > kKeptXids) xids_.pop_front();
+}
+
+std::vector<std::string> xid_lines(const std::deque<Xid>& xids, std::string_view pci_bus_id,
+                                   model::Duration since) {
+  std::vector<std::string> lines;
+  for (const Xid& xid : xids) {
+    const auto device = parse_pci_id(xid.pci_id);
+    if (xid.logged >= since && device && device == parse_pci_id(pci_bus_id)) lines.push_back(xid.line);
+  }
+  if (lines.size() > kLinesPerGpu) lines.erase(lines.begin(), lines.end() - kLinesPerGpu);
+  return lines;
+}
+
+}  // namespace ncclwatch::evidence

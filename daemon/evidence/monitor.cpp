@@ -1,0 +1,85 @@
+#include "daemon/evidence/monitor.h"
+
+#include <algorithm>
+#include <map>
+
+#include "daemon/evidence/hardware_watch.h"
+#include "daemon/evidence/process_watch.h"
+#include "daemon/model/text.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+struct JobWatch {
+  std::map<int, ProcessWatch> processes;
+  // Results of runs that began before this belong to an earlier stall.
+  model::Time last_healthy_at = model::Time::min();
+};
+
+// Reasons quote paths, libraries and other programs.
+void clean(std::vector<model::Gap>& gaps) {
+  for (model::Gap& gap : gaps) gap.reason = model::valid_utf8(gap.reason);
+}
+
+}  // namespace
+
+struct Monitor::State {
+  std::shared_ptr<const Options> options;
+  Probes probes;
+  HardwareWatch hardware{options, probes};
+  std::map<std::string, JobWatch> jobs;
+};
+
+Monitor::Monitor(Options options) : state_(new State{std::make_shared<const Options>(std::move(options))}) {}
+
+Monitor::~Monitor() = default;
+
+void Monitor::attach(model::Job& job, std::optional<model::Time> held_up_since, bool want_stacks,
+                     model::Time now) {
+  JobWatch& watch = state_->jobs[job.info.key];
+  std::optional<Stall> stall;
+  if (held_up_since) {
+    stall = {.began = *held_up_since,
+             .since = std::max(*held_up_since, watch.last_healthy_at),
+             .now = now,
+             .want_stacks = want_stacks};
+  } else {
+    watch.last_healthy_at = now;
+  }
+  state_->hardware.update(now);
+
+  std::map<int, std::vector<model::Rank*>> by_process;
+  for (model::Rank& rank : job.ranks) by_process[rank.pid].push_back(&rank);
+  std::erase_if(watch.processes, [&](const auto& process) { return !by_process.contains(process.first); });
+  for (const auto& [pid, ranks] : by_process) {
+    ProcessWatch& process =
+        watch.processes.try_emplace(pid, state_->options, state_->probes, *ranks[0]).first->second;
+    process.attach(ranks, stall, now);
+    for (model::Rank* rank : ranks) {
+      if (!rank->evidence) continue;
+      if (stall) state_->hardware.attach_gpu(*rank, process.started(), *stall);
+      clean(rank->evidence->gaps);
+    }
+  }
+
+  if (!stall || job.ranks.empty()) return;
+  job.nodes = {state_->hardware.describe_node(*stall)};
+  job.nodes[0].node = job.ranks[0].node;
+  clean(job.nodes[0].gaps);
+}
+
+void Monitor::forget_all_but(const model::Snapshot& snapshot) {
+  std::erase_if(state_->jobs, [&](const auto& watched) {
+    return std::ranges::none_of(snapshot.jobs,
+                                [&](const model::Job& job) { return job.info.key == watched.first; });
+  });
+}
+
+std::vector<ProbeHealth> Monitor::health() const {
+  const Probes& probes = state_->probes;
+  return {probes.process.health,       probes.exit.health, probes.native_stacks.health,
+          probes.python_stacks.health, probes.nvml.health, probes.kernel_log.health,
+          probes.infiniband.health};
+}
+
+}  // namespace ncclwatch::evidence

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "daemon/model/snapshot.h"
+
+namespace ncclwatch::evidence {
+
+// Asks NVML, loaded from `library`, about one GPU; what the GPU does not support stays empty. It
+// may block on a sick GPU, and throws if the library, the driver or the GPU is missing.
+model::GpuEvidence read_gpu(const std::string& library, const model::Gpu& gpu);
+
+}  // namespace ncclwatch::evidence

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "daemon/evidence/files.h"
+#include "daemon/model/evidence.h"
+
+// InfiniBand and RoCE ports.
+namespace ncclwatch::evidence {
+
+struct Port {
+  std::string state;
+  std::map<std::string, std::uint64_t> errors;
+
+  bool operator==(const Port&) const = default;
+};
+
+using Ports = std::map<std::string, Port>;
+
+// Empty on a machine that has none. It may block on an adapter's firmware, and throws on failure.
+Ports read_ports(const Path& sysfs);
+
+std::vector<model::PortEvidence> compare_ports(const Ports& before, const Ports& after);
+
+}  // namespace ncclwatch::evidence

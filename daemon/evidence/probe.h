@@ -1,0 +1,134 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "daemon/evidence/health.h"
+
+namespace ncclwatch::evidence {
+
+// One kind of measurement. Only the monitor's thread touches it.
+struct Probe {
+  ProbeHealth health;
+  model::Duration deadline{};
+  int most_at_once = 0;  // Overdue runs do not count, so that stuck ranks starve no other.
+  int running = 0;
+};
+
+struct Probes {
+  using Seconds = std::chrono::seconds;
+
+  Probe process{{"process"}, Seconds(2), 256};
+  Probe exit{{"exit"}, Seconds(2), 256};
+  Probe native_stacks{{"native_stacks"}, Seconds(10), 8};
+  Probe python_stacks{{"python_stacks"}, Seconds(20), 4};
+  Probe nvml{{"nvml"}, Seconds(10), 16};
+  Probe kernel_log{{"kernel_log"}, Seconds(5), 1};
+  Probe infiniband{{"infiniband"}, Seconds(5), 1};
+};
+
+// A value, or why there is none.
+template <typename Value>
+struct Outcome {
+  std::optional<Value> value;
+  std::string failure;
+  model::Time known_at;
+};
+
+// The time between runs grows with a stall's age, so that a long one costs little.
+struct Pace {
+  model::Duration fastest;
+  model::Duration slowest;
+  int runs_per_age;
+
+  model::Duration interval(model::Duration age) const;
+};
+
+// A thread that blocks in the kernel can be neither cancelled nor joined, so none is ever joined.
+void run_detached(std::function<void()> work);
+
+std::string overrun_reason(model::Duration deadline);
+
+// One run at a time of a probe, on a thread of its own. The work may outlive this object, so it
+// must own all that it uses. It reports failure by throwing.
+template <typename Value>
+class Background {
+ public:
+  explicit Background(Probe& probe) : probe_(probe) {}
+  ~Background() { release(); }
+  Background(const Background&) = delete;
+  Background& operator=(const Background&) = delete;
+
+  bool due(model::Time now, model::Duration interval) const {
+    return !run_.valid() && probe_.running < probe_.most_at_once &&
+           (!started_at_ || now - *started_at_ >= interval);
+  }
+
+  void start(model::Time now, std::function<Value()> work) {
+    auto promise = std::make_shared<std::promise<Outcome<Value>>>();
+    run_ = promise->get_future();
+    started_at_ = now;
+    ++probe_.running;
+    ++probe_.health.runs;
+    try {
+      run_detached([promise, work = std::move(work)] { promise->set_value(attempt(work)); });
+    } catch (const std::exception& error) {
+      promise->set_value({.failure = error.what(), .known_at = now});
+    }
+  }
+
+  // Takes in a run that has finished or overrun. True if there is a new outcome.
+  bool update(model::Time now) {
+    if (!run_.valid()) return false;
+    if (run_.wait_for(model::Duration::zero()) == std::future_status::ready) {
+      const bool was_overdue = overdue_;
+      release();
+      newest_ = run_.get();
+      newest_started_at_ = *started_at_;
+      probe_.health.time_spent += newest_->known_at - *started_at_;
+      if (!newest_->value && !was_overdue) ++probe_.health.failures;
+      return true;
+    }
+    if (now - *started_at_ < probe_.deadline) return false;
+    if (!std::exchange(overdue_, true)) {
+      --probe_.running;
+      ++probe_.health.overdue;
+      ++probe_.health.failures;
+    }
+    newest_ = {.failure = overrun_reason(probe_.deadline), .known_at = now};
+    return true;
+  }
+
+  // The newest outcome, unless its run began before `since`. A run that is still blocked is news.
+  const Outcome<Value>* newest_since(model::Time since) const {
+    return newest_ && (overdue_ || newest_started_at_ >= since) ? &*newest_ : nullptr;
+  }
+
+ private:
+  static Outcome<Value> attempt(const std::function<Value()>& work) {
+    try {
+      return {.value = work(), .known_at = model::Time::clock::now()};
+    } catch (const std::exception& error) {
+      return {.failure = error.what(), .known_at = model::Time::clock::now()};
+    }
+  }
+
+  void release() {
+    if (run_.valid()) --(overdue_ ? probe_.health.overdue : probe_.running);
+    overdue_ = false;
+  }
+
+  Probe& probe_;
+  std::future<Outcome<Value>> run_;
+  std::optional<model::Time> started_at_;
+  bool overdue_ = false;
+  std::optional<Outcome<Value>> newest_;
+  model::Time newest_started_at_;
+};
+
+}  // namespace ncclwatch::evidence

@@ -1,0 +1,149 @@
+#include "daemon/evidence/process_sampler.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <thread>
+
+#include "daemon/evidence/waits.h"
+#include "daemon/model/text.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr model::Duration kFirstWindow = 250ms;
+// Rates cover the fewest intervals that reach this, so a burst is soon forgotten.
+constexpr model::Duration kWindow = 900ms;
+constexpr std::size_t kMostListedChildren = 64;
+// The kernel keeps 15 bytes of a program's name.
+constexpr std::string_view kUnwinderName = "ncclwatch-unwin";
+
+double seconds(model::Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+}  // namespace
+
+ProcessSampler::ProcessSampler(const Options& options, int pid)
+    : procfs_(options.procfs), pid_(pid), directory_(process_directory(procfs_, pid)), cgroups_(options) {}
+
+model::RankEvidence ProcessSampler::measure(const std::vector<int>& threads, model::Time since) {
+  if (!sampled_at_ || *sampled_at_ < since) {
+    sample(threads);
+    std::this_thread::sleep_for(kFirstWindow);
+  }
+  model::RankEvidence evidence = sample(threads);
+  while (intervals_.size() > 1 &&
+         (intervals_[0].begin < since || evidence.sampled_at - intervals_[1].begin >= kWindow)) {
+    intervals_.pop_front();
+  }
+  // Without I/O counters a checkpoint looks like a hang, so such a process counts as not observed.
+  if (io_readable_) add_rates(evidence);
+  return evidence;
+}
+
+model::RankEvidence ProcessSampler::sample(const std::vector<int>& threads) {
+  const auto stat = read_stat(directory_);
+  if (!stat) throw std::runtime_error(describe_failure(directory_ / "stat"));
+  model::RankEvidence evidence{.stopped = stat->state == 'T',
+                               .frozen = cgroups_.is_frozen(directory_),
+                               .in_debugger = is_held_by_debugger(stat->state)};
+  sockets_.begin_sample();
+  earlier_cpu_ = std::exchange(cpu_, {});
+  Interval interval;
+  sample_tree(*stat, evidence, interval);
+  evidence.sampled_at = model::Time::clock::now();
+  sample_own_threads(threads, evidence);
+  for (const auto& [id, cpu] : cpu_) {
+    const auto earlier = earlier_cpu_.find(id);
+    if (earlier != earlier_cpu_.end() && cpu > earlier->second) interval.cpu[id] = cpu - earlier->second;
+  }
+  if (const auto begin = std::exchange(sampled_at_, evidence.sampled_at)) {
+    interval.begin = *begin;
+    intervals_.push_back(std::move(interval));
+  }
+  return evidence;
+}
+
+void ProcessSampler::sample_own_threads(const std::vector<int>& threads, model::RankEvidence& evidence) {
+  std::optional<std::string> unreadable;
+  for (const int tid : threads) {
+    const Path task = thread_directory(directory_, tid);
+    const auto stat = read_stat(task);
+    if (!stat) continue;
+    cpu_[tid] = read_run_time(task).value_or(stat->cpu);
+    if (auto failure = describe_thread(pid_, tid, *stat, evidence.own_threads.emplace_back())) {
+      unreadable = std::move(failure);
+    }
+  }
+  if (unreadable) evidence.gaps.push_back({"blocking call", *unreadable});
+}
+
+void ProcessSampler::sample_tree(const Stat& root, model::RankEvidence& evidence, Interval& interval) {
+  std::map<int, IoMeter::Process> tree;
+  const auto root_io = read_io(directory_);
+  io_readable_ = root_io.has_value();
+  if (root_io) {
+    tree[pid_] = {directory_, *root_io};
+  } else {
+    evidence.gaps.push_back({"I/O counters", describe_failure(directory_ / "io")});
+  }
+
+  TreeCounter::ByProcess cpu{{pid_, root.reaped_cpu.count()}};
+  for (const int pid : descendants_.of(procfs_, pid_)) {
+    const Path directory = process_directory(procfs_, pid);
+    const auto stat = read_stat(directory);
+    if (!stat) continue;
+    cpu[pid] = (stat->cpu + stat->reaped_cpu).count();
+    cpu_[pid] = std::max(stat->cpu, read_run_time(directory).value_or(0s));
+    // One that was born since the last sample has used all its time since then.
+    const auto [earlier, is_new] = earlier_cpu_.try_emplace(pid);
+    if (const auto io = read_io(directory))
+      tree[pid] = {directory, *io, is_new || earlier->second != cpu_[pid]};
+    if (stat->state != 'Z' && evidence.children.size() < kMostListedChildren) {
+      describe_thread(pid, pid, *stat, evidence.children.emplace_back());
+    }
+  }
+  for (const auto& [pid, risen] : children_cpu_.advance(cpu)) interval.children_cpu += model::Duration(risen);
+  if (root_io) interval.io = io_.sample(pid_, tree, evidence.gaps);
+}
+
+std::optional<std::string> ProcessSampler::describe_thread(int pid, int tid, const Stat& stat,
+                                                           model::ThreadEvidence& thread) {
+  thread = {.pid = pid, .tid = tid, .name = model::valid_utf8(stat.name), .state = {stat.state}};
+  return find_wait(process_directory(procfs_, pid), sockets_, thread);
+}
+
+// strace and profilers trace too, but let their target run on, so one sighting is not enough.
+bool ProcessSampler::is_held_by_debugger(char state) {
+  bool in_trace_stop = false;
+  if (state == 't') {
+    const int tracer = to_number<int>(field(read_file(directory_ / "status").value_or(""), "TracerPid"));
+    const auto stat = read_stat(process_directory(procfs_, tracer));
+    in_trace_stop = tracer != 0 && (!stat || stat->name != kUnwinderName);
+  }
+  return std::exchange(was_in_trace_stop_, in_trace_stop) && in_trace_stop;
+}
+
+void ProcessSampler::add_rates(model::RankEvidence& evidence) const {
+  Interval total;
+  for (const Interval& interval : intervals_) {
+    for (const auto& [id, cpu] : interval.cpu) total.cpu[id] += cpu;
+    for (const auto& [path, bytes] : interval.io.by_file) total.io.by_file[path] += bytes;
+    total.children_cpu += interval.children_cpu;
+    total.io.bytes += interval.io.bytes;
+  }
+  evidence.window = evidence.sampled_at - intervals_.front().begin;
+  const double window = seconds(evidence.window);
+  for (auto* threads : {&evidence.own_threads, &evidence.children}) {
+    for (model::ThreadEvidence& thread : *threads) thread.cpu_cores = seconds(total.cpu[thread.tid]) / window;
+  }
+  evidence.children_cpu_cores = seconds(total.children_cpu) / window;
+  evidence.io_bytes_per_second = static_cast<double>(total.io.bytes) / window;
+  const auto busiest =
+      std::ranges::max_element(total.io.by_file, {}, [](const auto& file) { return file.second; });
+  if (busiest != total.io.by_file.end()) evidence.busiest_file = model::valid_utf8(busiest->first);
+}
+
+}  // namespace ncclwatch::evidence

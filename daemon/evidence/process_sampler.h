@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "daemon/evidence/cgroups.h"
+#include "daemon/evidence/descendants.h"
+#include "daemon/evidence/io_meter.h"
+#include "daemon/evidence/socket_names.h"
+#include "daemon/model/evidence.h"
+
+namespace ncclwatch::evidence {
+
+// Samples one process tree through one stall. Any call may block.
+class ProcessSampler {
+ public:
+  ProcessSampler(const Options& options, int pid);
+
+  // `threads` are the own threads, the main one first. Rates leave out what happened before
+  // `since`. The first call takes two samples. It throws if the process cannot be read at all.
+  model::RankEvidence measure(const std::vector<int>& threads, model::Time since);
+
+ private:
+  // What happened between two samples.
+  struct Interval {
+    model::Time begin;
+    std::map<int, model::Duration> cpu;  // Of each own thread, and of each descendant as a whole.
+    model::Duration children_cpu{};
+    Movement io;
+  };
+
+  model::RankEvidence sample(const std::vector<int>& threads);
+  void sample_own_threads(const std::vector<int>& threads, model::RankEvidence& evidence);
+  void sample_tree(const Stat& root, model::RankEvidence& evidence, Interval& interval);
+  std::optional<std::string> describe_thread(int pid, int tid, const Stat& stat,
+                                             model::ThreadEvidence& thread);
+  bool is_held_by_debugger(char state);
+  void add_rates(model::RankEvidence& evidence) const;
+
+  Path procfs_;
+  int pid_;
+  Path directory_;
+  Cgroups cgroups_;
+  Descendants descendants_;
+  SocketNames sockets_;
+  IoMeter io_;
+  TreeCounter children_cpu_;
+  std::map<int, model::Duration> cpu_;
+  std::map<int, model::Duration> earlier_cpu_;
+  std::optional<model::Time> sampled_at_;
+  std::deque<Interval> intervals_;
+  bool io_readable_ = false;
+  bool was_in_trace_stop_ = false;
+};
+
+}  // namespace ncclwatch::evidence

@@ -1,0 +1,90 @@
+#include "daemon/evidence/process_watch.h"
+
+#include <algorithm>
+
+namespace ncclwatch::evidence {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Pace kSamplePace{250ms, 3s, 20};
+constexpr std::size_t kMostOwnThreads = 32;
+
+bool lists(const std::vector<int>& numbers, int number) {
+  return std::ranges::find(numbers, number) != numbers.end();
+}
+
+// A job can be held up while it runs: by a receive that is parked for hours, for one.
+bool is_stalled(const model::Rank& rank, const Stall& stall) {
+  const auto enough = std::clamp<model::Duration>((stall.now - stall.began) / 2, 400ms, 10s);
+  return stall.now - rank.last_progress_at >= enough;
+}
+
+// The main thread first.
+std::vector<int> own_threads(std::span<model::Rank* const> ranks) {
+  std::vector<int> threads{ranks[0]->pid};
+  for (const model::Rank* rank : ranks) {
+    for (const model::Communicator& communicator : rank->communicators) {
+      for (const int tid : communicator.threads) {
+        if (threads.size() < kMostOwnThreads && !lists(threads, tid)) threads.push_back(tid);
+      }
+    }
+  }
+  return threads;
+}
+
+}  // namespace
+
+ProcessWatch::ProcessWatch(const std::shared_ptr<const Options>& options, Probes& probes,
+                           const model::Rank& rank)
+    : options_(options),
+      pid_(rank.pid),
+      exit_(options, probes.exit, pid_, !rank.exited_at),
+      stacks_(options, probes, pid_),
+      sample_(probes.process) {}
+
+void ProcessWatch::attach(std::span<model::Rank* const> ranks, const std::optional<Stall>& stall,
+                          model::Time now) {
+  sample_.update(now);
+  stacks_.update(now);
+  if (ranks[0]->exited_at) {
+    for (model::Rank* rank : ranks) rank->evidence = exit_.after_exit(now);
+    return;
+  }
+  exit_.while_alive(now);
+  if (!stall) {
+    sampler_.reset();
+    return;
+  }
+
+  schedule_sample(ranks, *stall);
+  const auto* outcome = sample_.newest_since(stall->since);
+  if (!outcome) return;
+  if (outcome->value) {
+    const bool stalled =
+        std::ranges::all_of(ranks, [&](const model::Rank* rank) { return is_stalled(*rank, *stall); });
+    stacks_.schedule(*outcome->value, stalled, *stall);
+  }
+  for (model::Rank* rank : ranks) {
+    if (!outcome->value) {
+      rank->evidence = {.sampled_at = outcome->known_at, .gaps = {{"process state", outcome->failure}}};
+      continue;
+    }
+    rank->evidence = outcome->value;
+    const std::vector<int> own = own_threads({&rank, 1});
+    std::erase_if(rank->evidence->own_threads, [&](const auto& thread) { return !lists(own, thread.tid); });
+    stacks_.attach(*rank->evidence, *stall);
+  }
+}
+
+void ProcessWatch::schedule_sample(std::span<model::Rank* const> ranks, const Stall& stall) {
+  if (!sample_.due(stall.now, sampler_ ? kSamplePace.interval(stall.age()) : 0s)) return;
+  if (!sampler_) sampler_ = std::make_shared<std::optional<ProcessSampler>>();
+  sample_.start(stall.now, [sampler = sampler_, options = options_, pid = pid_, threads = own_threads(ranks),
+                            since = stall.since] {
+    if (!*sampler) sampler->emplace(*options, pid);
+    return (*sampler)->measure(threads, since);
+  });
+}
+
+}  // namespace ncclwatch::evidence

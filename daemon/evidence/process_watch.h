@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "daemon/evidence/exit_watch.h"
+#include "daemon/evidence/process_sampler.h"
+#include "daemon/evidence/stack_watch.h"
+#include "daemon/model/snapshot.h"
+
+namespace ncclwatch::evidence {
+
+// All that is kept about one process. It holds several ranks if it drives several GPUs.
+class ProcessWatch {
+ public:
+  ProcessWatch(const std::shared_ptr<const Options>& options, Probes& probes, const model::Rank& rank);
+
+  void attach(std::span<model::Rank* const> ranks, const std::optional<Stall>& stall, model::Time now);
+
+  // Since boot, as the kernel log counts time.
+  std::optional<model::Duration> started() const { return exit_.started(); }
+
+ private:
+  void schedule_sample(std::span<model::Rank* const> ranks, const Stall& stall);
+
+  std::shared_ptr<const Options> options_;
+  int pid_;
+  ExitWatch exit_;
+  StackWatch stacks_;
+  // Made by a stall's first run, since even making it reads /proc.
+  std::shared_ptr<std::optional<ProcessSampler>> sampler_;
+  Background<model::RankEvidence> sample_;
+};
+
+}  // namespace ncclwatch::evidence

@@ -1,0 +1,107 @@
+#include "daemon/evidence/python_stacks.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+#include <boost/json/value.hpp>
+#include <stdexcept>
+
+#include "daemon/evidence/procfs.h"
+#include "daemon/evidence/subprocess.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+using Threads = std::map<int, std::vector<std::string>>;
+
+constexpr std::chrono::seconds kDeadline(5);
+constexpr std::size_t kMostChildren = 8;
+constexpr std::size_t kMostFrames = 128;
+constexpr std::size_t kLongestName = 300;
+
+bool runs_python(const Path& process) {
+  const Path program = read_link(process / "exe").value_or("");
+  return program.filename().native().starts_with("python") ||
+         read_file(process / "maps").value_or("").find("/libpython3") != std::string::npos;
+}
+
+// Python knows its threads by their ids in its own pid namespace.
+std::map<std::int64_t, int> tids_by_inner_id(const Path& process) {
+  std::map<std::int64_t, int> tids;
+  for (const int tid : list_numbers(process / "task").value_or(std::vector<int>{})) {
+    const std::string status = read_file(thread_directory(process, tid) / "status").value_or("");
+    const auto ids = split(field(status, "NSpid"));
+    tids[ids.empty() ? tid : to_number<int>(ids.back())] = tid;
+  }
+  return tids;
+}
+
+std::vector<std::string> describe_frames(const boost::json::value& thread) {
+  std::vector<std::string> lines;
+  for (const boost::json::value& frame : thread.at("frames").as_array()) {
+    if (lines.size() == kMostFrames) break;
+    const auto& file = frame.at(frame.at("short_filename").is_string() ? "short_filename" : "filename");
+    lines.push_back(fmt::format("{:.{}}:{} {:.{}}", file.as_string().c_str(), kLongestName,
+                                frame.at("line").to_number<std::int64_t>(),
+                                frame.at("name").as_string().c_str(), kLongestName));
+  }
+  return lines;
+}
+
+Threads dump(const Path& py_spy, const Path& process, int pid) {
+  const std::string output =
+      run_program(py_spy, {"dump", "--nonblocking", "--json", "--pid", std::to_string(pid)}, kDeadline);
+  const boost::json::value dumped = boost::json::parse(output);
+  const auto tids = tids_by_inner_id(process);
+  Threads threads;
+  std::vector<std::string> oldest_unplaced;
+  for (const boost::json::value& thread : dumped.as_array()) {
+    const auto* inner_id = thread.at("os_thread_id").if_int64();
+    if (inner_id && tids.contains(*inner_id)) {
+      threads[tids.at(*inner_id)] = describe_frames(thread);
+    } else {
+      oldest_unplaced = describe_frames(thread);
+    }
+  }
+  // Before 3.11 Python keeps no ids, and after a fork they may be the parent's. The newest comes first.
+  threads.try_emplace(pid, std::move(oldest_unplaced));
+  return threads;
+}
+
+// An idle DataLoader worker waits on its pipe; the one that holds up the rank does something else.
+int suspicion(const model::ThreadEvidence& child) {
+  if (child.state == "D") return 2;
+  return child.wait == model::Wait::pipe || child.wait == model::Wait::child ? 0 : 1;
+}
+
+}  // namespace
+
+PythonStacks read_python_stacks(const Options& options, int pid,
+                                std::vector<model::ThreadEvidence> children) {
+  const auto directory = [&](int process) { return process_directory(options.procfs, process); };
+  const bool rank_runs_python = runs_python(directory(pid));
+  std::erase_if(children, [&](const auto& child) { return !runs_python(directory(child.pid)); });
+  if (!rank_runs_python && children.empty()) return {};
+  const auto py_spy = find_program(options.py_spy);
+  if (!py_spy) throw std::runtime_error(options.py_spy + " is not installed");
+
+  const model::Time last_start = model::Time::clock::now() + 2 * kDeadline;
+  PythonStacks stacks;
+  if (rank_runs_python) stacks.threads = dump(*py_spy, directory(pid), pid);
+  std::ranges::stable_sort(children, std::greater(), suspicion);
+  children.resize(std::min(children.size(), kMostChildren));
+  for (const model::ThreadEvidence& child : children) {
+    try {
+      if (model::Time::clock::now() > last_start) throw std::runtime_error("no time was left for it");
+      stacks.threads[child.pid] = dump(*py_spy, directory(child.pid), child.pid)[child.pid];
+    } catch (const std::exception& error) {
+      const auto stat = read_stat(directory(child.pid));
+      if (!stat || stat->state == 'Z') continue;
+      stacks.gaps.push_back({fmt::format("Python stack of child {}", child.pid), error.what()});
+    }
+  }
+  return stacks;
+}
+
+}  // namespace ncclwatch::evidence

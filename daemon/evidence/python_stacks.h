@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "daemon/evidence/options.h"
+#include "daemon/model/evidence.h"
+
+namespace ncclwatch::evidence {
+
+struct PythonStacks {
+  std::map<int, std::vector<std::string>> threads;  // By tid; a child's main thread by its pid.
+  std::vector<model::Gap> gaps;
+};
+
+// Asks py-spy, which only reads memory, about a rank and the likeliest of its children. Processes
+// that run no Python are left out. It blocks, and throws if py-spy is missing or fails on the rank.
+PythonStacks read_python_stacks(const Options& options, int pid, std::vector<model::ThreadEvidence> children);
+
+}  // namespace ncclwatch::evidence

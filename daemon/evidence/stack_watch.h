@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "daemon/evidence/native_stacks.h"
+#include "daemon/evidence/probe.h"
+#include "daemon/evidence/python_stacks.h"
+#include "daemon/evidence/stall.h"
+
+namespace ncclwatch::evidence {
+
+// Decides when one process's stacks are taken, and keeps the newest.
+class StackWatch {
+ public:
+  StackWatch(std::shared_ptr<const Options> options, Probes& probes, int pid);
+
+  void update(model::Time now);
+  // `process` is the newest sample. Only a process that is `stalled` itself may be interrupted.
+  void schedule(const model::RankEvidence& process, bool stalled, const Stall& stall);
+  // Adds what is known of the threads and children that `evidence` lists.
+  void attach(model::RankEvidence& evidence, const Stall& stall) const;
+
+ private:
+  void schedule_native(const model::RankEvidence& process, bool stalled, const Stall& stall);
+  void schedule_python(const model::RankEvidence& process, const Stall& stall);
+  void attach_native(model::RankEvidence& evidence, const Stall& stall) const;
+  void attach_python(model::RankEvidence& evidence, const Stall& stall) const;
+
+  std::shared_ptr<const Options> options_;
+  int pid_;
+  Background<NativeStacks> native_;
+  Background<PythonStacks> python_;
+  // What the threads waited on when each kind was last taken.
+  std::string waits_at_native_;
+  std::string waits_at_python_;
+  std::set<int> moved_in_previous_run_;
+};
+
+}  // namespace ncclwatch::evidence

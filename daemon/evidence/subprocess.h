@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/evidence/files.h"
+#include "daemon/model/time.h"
+
+namespace ncclwatch::evidence {
+
+// Looks beside the running program and then on PATH, unless `name` holds a slash.
+std::optional<Path> find_program(const std::string& name);
+
+// Runs a program with an empty environment and returns its output. It throws if the program
+// fails, prints too much or passes the deadline; the program is then killed.
+std::string run_program(const Path& program, std::vector<std::string> arguments, model::Duration deadline);
+
+}  // namespace ncclwatch::evidence

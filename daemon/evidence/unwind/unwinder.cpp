@@ -1,0 +1,154 @@
+#include "daemon/evidence/unwind/unwinder.h"
+
+#include <fcntl.h>
+
+#include <boost/core/demangle.hpp>
+#include <cstring>
+#include <stdexcept>
+
+#include "daemon/evidence/procfs.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+constexpr std::size_t kMostFrames = 512;
+constexpr std::size_t kLongestName = 200;
+
+// A path in the process's maps means what it does in the process's mount namespace, not in ours.
+int find_elf(Dwfl_Module* module, void** process_path, const char* name, Dwarf_Addr base, char** file_name,
+             Elf** elf) {
+  const Path& process = *static_cast<const Path*>(*process_path);
+  if (name[0] == '/' && !std::string_view(name).ends_with(" (deleted)")) {
+    const Path inside = process / "root" / (name + 1);
+    if (std::error_code ignored; std::filesystem::is_regular_file(inside, ignored)) {
+      return open(inside.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    }
+    if (read_link(process / "ns/mnt") != read_link("/proc/self/ns/mnt")) return -1;
+  }
+  // This reads the vDSO and deleted files from memory, and finds those of a process under chroot.
+  return dwfl_linux_proc_find_elf(module, process_path, name, base, file_name, elf);
+}
+
+// libdw's own search would ask debuginfod servers. Unwind tables and symbols are all that we use.
+int find_no_debuginfo(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, const char*, GElf_Word,
+                      char**) {
+  return -1;
+}
+
+// The callbacks below get a pointer to Unwinder::capture_.
+const Capture& current(void* capture) {
+  return **static_cast<const Capture**>(capture);
+}
+
+pid_t list_no_threads(Dwfl*, void*, void**) {
+  return 0;
+}
+
+bool get_thread(Dwfl*, pid_t, void* capture, void** thread_argument) {
+  *thread_argument = capture;
+  return true;
+}
+
+bool read_word(Dwfl*, Dwarf_Addr address, Dwarf_Word* word, void* argument) {
+  const Capture& capture = current(argument);
+  const std::uint64_t offset = address - capture.stack_begin;
+  if (offset > capture.stack.size() || capture.stack.size() - offset < sizeof *word) return false;
+  std::memcpy(word, &capture.stack[offset], sizeof *word);
+  return true;
+}
+
+bool set_registers(Dwfl_Thread* thread, void* argument) {
+  const Capture& capture = current(argument);
+  for (const auto& [number, value] : capture.registers)
+    dwfl_thread_state_registers(thread, number, 1, &value);
+  dwfl_thread_state_register_pc(thread, capture.program_counter);
+  return true;
+}
+
+int add_frame(Dwfl_Frame* frame, void* sample) {
+  std::vector<Frame>& frames = static_cast<StackSample*>(sample)->frames;
+  Dwarf_Addr address = 0;
+  bool is_exact = false;
+  if (!dwfl_frame_pc(frame, &address, &is_exact)) return DWARF_CB_ABORT;
+  // A return address may already belong to the next function.
+  frames.push_back({.address = is_exact ? address : address - 1});
+  return frames.size() < kMostFrames ? DWARF_CB_OK : DWARF_CB_ABORT;
+}
+
+std::string module_name(Dwfl_Module* module) {
+  if (!module) return "?";
+  const std::string_view path =
+      dwfl_module_info(module, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
+  return path.starts_with("[vdso") ? "[vdso]" : Path(path).filename();
+}
+
+// libdw searches a module's whole symbol table for each address, and PyTorch's are huge. This
+// names all addresses in one pass.
+void name_functions(Dwfl_Module* module, std::map<std::uint64_t, std::string>& names) {
+  const int count = dwfl_module_getsymtab(module);
+  for (int index = 1; index < count; ++index) {
+    GElf_Sym symbol;
+    GElf_Addr begin = 0;
+    const char* name = dwfl_module_getsym_info(module, index, &symbol, &begin, nullptr, nullptr, nullptr);
+    if (!name || GELF_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
+    for (auto at = names.lower_bound(begin); at != names.end() && at->first < begin + symbol.st_size; ++at) {
+      // Of aliases such as __read and read, the shortest is the one that people know.
+      if (at->second.empty() || std::strlen(name) < at->second.size()) at->second = name;
+    }
+  }
+  for (auto& [address, name] : names) {
+    if (name.starts_with("_Z")) name = boost::core::demangle(name.c_str());
+    name.resize(std::min(name.size(), kLongestName));
+  }
+}
+
+constexpr Dwfl_Callbacks kFileCallbacks{.find_elf = find_elf, .find_debuginfo = find_no_debuginfo};
+constexpr Dwfl_Thread_Callbacks kThreadCallbacks{.next_thread = list_no_threads,
+                                                 .get_thread = get_thread,
+                                                 .memory_read = read_word,
+                                                 .set_initial_registers = set_registers};
+
+}  // namespace
+
+Unwinder::Unwinder(int pid)
+    : dwfl_(dwfl_begin(&kFileCallbacks), dwfl_end), process_(process_directory("/proc", pid)) {
+  const int error = dwfl_linux_proc_report(dwfl_.get(), pid);
+  if (error != 0) throw std::runtime_error(error > 0 ? std::strerror(error) : dwfl_errmsg(-1));
+  dwfl_report_end(dwfl_.get(), nullptr, nullptr);
+  const auto tell_process = [](Dwfl_Module*, void** user_data, const char*, Dwarf_Addr,
+                               void* process) -> int {
+    *user_data = process;
+    return DWARF_CB_OK;
+  };
+  dwfl_getmodules(dwfl_.get(), tell_process, &process_, 0);
+  if (!dwfl_attach_state(dwfl_.get(), nullptr, pid, &kThreadCallbacks, static_cast<void*>(&capture_))) {
+    throw std::runtime_error(dwfl_errmsg(-1));
+  }
+}
+
+StackSample Unwinder::unwind(const Capture& capture) {
+  capture_ = &capture;
+  StackSample sample{.tid = capture.tid, .syscall = capture.syscall};
+  dwfl_getthread_frames(dwfl_.get(), capture.tid, add_frame, &sample);
+  if (sample.frames.empty()) sample.failure = "no frame could be unwound";
+  return sample;
+}
+
+void Unwinder::name_frames(std::vector<StackSample>& samples) const {
+  const auto module_of = [&](const Frame& frame) { return dwfl_addrmodule(dwfl_.get(), frame.address); };
+  std::map<Dwfl_Module*, std::map<std::uint64_t, std::string>> functions;
+  for (const StackSample& sample : samples) {
+    for (const Frame& frame : sample.frames) functions[module_of(frame)].try_emplace(frame.address);
+  }
+  for (auto& [module, names] : functions) {
+    if (module) name_functions(module, names);
+  }
+  for (StackSample& sample : samples) {
+    for (Frame& frame : sample.frames) {
+      frame.module = module_name(module_of(frame));
+      frame.function = functions[module_of(frame)][frame.address];
+    }
+  }
+}
+
+}  // namespace ncclwatch::evidence

@@ -1,0 +1,221 @@
+#include "daemon/evidence/waits.h"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+
+#include "daemon/evidence/mounts.h"
+#include "daemon/evidence/procfs.h"
+#include "daemon/evidence/syscalls.h"
+#include "daemon/model/text.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+using model::Wait;
+
+constexpr std::size_t kMostPolled = 4096;
+
+struct Blocker {
+  Wait wait = Wait::unknown;
+  std::string target;
+  std::string mount;
+  bool file_was_growing = false;
+};
+
+bool is_terminal(std::string_view target) {
+  return target.starts_with("/dev/pts/") || target.starts_with("/dev/tty") || target == "/dev/console";
+}
+
+// Which of the things in one poll says most about the wait.
+int telling(Wait wait) {
+  if (wait == Wait::listening_socket || wait == Wait::terminal) return 3;
+  if (wait == Wait::socket) return 2;
+  return wait == Wait::unknown ? 0 : 1;
+}
+
+// Reads one blocked call's arguments.
+class CallReader {
+ public:
+  CallReader(const Path& process, SocketNames& sockets, const Syscall& call,
+             const model::ThreadEvidence& thread)
+      : process_(process), sockets_(sockets), call_(call), thread_(thread) {}
+
+  Blocker read(CallKind kind) {
+    switch (kind) {
+      case CallKind::read:
+      case CallKind::inspect:
+        return on_descriptor(number(0), Wait::file_read);
+      case CallKind::write:
+      case CallKind::flush:
+        return on_write(kind);
+      case CallKind::lock_file:
+        return on_descriptor(number(0), Wait::lock);
+      case CallKind::flush_all:
+        return {.wait = Wait::file_write, .file_was_growing = true};
+      case CallKind::close:
+        // A network file system writes a file out as it closes, when its descriptor is already gone.
+        return uninterruptible() ? Blocker{.wait = Wait::file_write, .file_was_growing = true} : Blocker{};
+      case CallKind::path:
+        return on_path(AT_FDCWD, call_.arguments[0]);
+      case CallKind::path_at:
+        return on_path(number(0), call_.arguments[1]);
+      case CallKind::poll:
+        return on_any_of(polled());
+      case CallKind::select:
+        return on_any_of(selected());
+      case CallKind::epoll:
+        return on_any_of(read_epoll_members(process_, number(0)));
+      case CallKind::lock:
+        return {.wait = Wait::lock};
+      case CallKind::child:
+        return {.wait = Wait::child};
+      case CallKind::sleep:
+        return {.wait = Wait::sleep};
+      case CallKind::yield:
+        return {.wait = Wait::running};
+      case CallKind::restarted:
+      case CallKind::other:
+        break;
+    }
+    const bool in_page_fault = call_.number == Syscall::kNone && uninterruptible();
+    return {.wait = in_page_fault ? Wait::file_read : Wait::unknown};
+  }
+
+ private:
+  int number(int argument) const { return static_cast<int>(call_.arguments[argument]); }
+  bool uninterruptible() const { return thread_.state == "D"; }
+  bool in_pipe() const { return thread_.wait_channel.find("pipe") != std::string::npos; }
+
+  // Everything but the mount, which a poll does not need.
+  Blocker classify(int descriptor, Wait if_file) {
+    const std::string target = read_descriptor_target(process_, descriptor).value_or("");
+    if (const auto inode = socket_inode(target)) {
+      const SocketName& name = sockets_.find(process_, inode);
+      return {name.listening ? Wait::listening_socket : Wait::socket, name.text};
+    }
+    if (target.starts_with("pipe:") || in_pipe()) return {Wait::pipe, target};
+    if (is_terminal(target)) return {Wait::terminal, target};
+    if (target.ends_with("[pidfd]")) return {Wait::child};
+    return {is_stored_file(target) ? if_file : Wait::unknown, target};
+  }
+
+  Blocker on_descriptor(int descriptor, Wait if_file) {
+    Blocker blocker = classify(descriptor, if_file);
+    if (is_stored_file(blocker.target)) {
+      const int mount_id = read_descriptor_info(process_, descriptor).value_or(DescriptorInfo{}).mount_id;
+      blocker.mount = describe_mount(read_mounts(process_), mount_id, blocker.target);
+    }
+    return blocker;
+  }
+
+  // A flush that takes long has data to write, and a position past zero shows earlier writes.
+  Blocker on_write(CallKind kind) {
+    Blocker blocker = on_descriptor(number(0), Wait::file_write);
+    if (blocker.wait == Wait::file_write && !is_log(number(0), blocker.target)) {
+      const auto info = read_descriptor_info(process_, number(0));
+      blocker.file_was_growing = kind == CallKind::flush || (info && info->position > 0);
+    }
+    return blocker;
+  }
+
+  Blocker on_path(int directory, std::uint64_t address) {
+    const std::string bytes = read_memory(process_, address, PATH_MAX);
+    const Path given = bytes.substr(0, bytes.find('\0'));
+    const auto base =
+        directory == AT_FDCWD ? read_link(process_ / "cwd") : read_descriptor_target(process_, directory);
+    const Path path =
+        given.empty() ? Path(base.value_or("")) : (base.value_or("") / given).lexically_normal();
+    return {Wait::file_read, path, describe_mount(read_mounts(process_), 0, path.native())};
+  }
+
+  Blocker on_any_of(std::vector<int> descriptors) {
+    if (descriptors.empty()) return {.wait = Wait::sleep};
+    Blocker best;
+    for (std::size_t i = 0; i < std::min(descriptors.size(), kMostPolled); ++i) {
+      Blocker blocker = classify(descriptors[i], Wait::pipe);
+      if (blocker.target.ends_with("[eventpoll]")) {
+        std::ranges::copy(read_epoll_members(process_, descriptors[i]), std::back_inserter(descriptors));
+      }
+      if (telling(blocker.wait) > telling(best.wait)) best = std::move(blocker);
+    }
+    return best;
+  }
+
+  std::vector<int> polled() const {
+    const std::size_t count = std::min<std::size_t>(call_.arguments[1], kMostPolled);
+    const std::string bytes = read_memory(process_, call_.arguments[0], count * sizeof(pollfd));
+    std::vector<int> descriptors;
+    for (std::size_t at = 0; at + sizeof(pollfd) <= bytes.size(); at += sizeof(pollfd)) {
+      pollfd entry{};
+      std::memcpy(&entry, &bytes[at], sizeof entry);
+      if (entry.fd >= 0) descriptors.push_back(entry.fd);
+    }
+    return descriptors;
+  }
+
+  std::vector<int> selected() const {
+    const std::size_t count = std::min<std::size_t>(call_.arguments[0], kMostPolled);
+    std::vector<int> descriptors;
+    for (const std::uint64_t set : {call_.arguments[1], call_.arguments[2]}) {
+      const std::string bits = set == 0 ? "" : read_memory(process_, set, (count + 7) / 8);
+      for (std::size_t bit = 0; bit < std::min(count, bits.size() * 8); ++bit) {
+        if (((bits[bit / 8] >> (bit % 8)) & 1) != 0) descriptors.push_back(static_cast<int>(bit));
+      }
+    }
+    return descriptors;
+  }
+
+  const Path& process_;
+  SocketNames& sockets_;
+  const Syscall& call_;
+  const model::ThreadEvidence& thread_;
+};
+
+// Without the right to trace, the wait channel is all that there is.
+Wait guess_wait(std::string_view wait_channel) {
+  if (wait_channel == "inet_csk_accept") return Wait::listening_socket;
+  if (wait_channel.find("pipe") != std::string_view::npos) return Wait::pipe;
+  const CallKind kind = kind_of_wait_channel(wait_channel);
+  if (kind == CallKind::lock) return Wait::lock;
+  if (kind == CallKind::child) return Wait::child;
+  return kind == CallKind::sleep ? Wait::sleep : Wait::unknown;
+}
+
+}  // namespace
+
+std::optional<std::string> find_wait(const Path& process, SocketNames& sockets,
+                                     model::ThreadEvidence& thread) {
+  if (thread.state == "R") {
+    thread.wait = Wait::running;
+    return std::nullopt;
+  }
+  const Path task = thread_directory(process, thread.tid);
+  thread.wait_channel = model::valid_utf8(read_wait_channel(task));
+  // A stopped thread still shows the call that it was in, but no longer waits in it.
+  if (thread.state != "S" && thread.state != "D") return std::nullopt;
+
+  const auto call = read_syscall(task);
+  if (!call) {
+    std::string failure = describe_failure(task / "syscall");
+    thread.wait = guess_wait(thread.wait_channel);
+    return failure;
+  }
+  if (call->number == Syscall::kRunning) {
+    thread.wait = Wait::running;
+    return std::nullopt;
+  }
+  CallKind kind = kind_of_call(call->number);
+  if (kind == CallKind::restarted) kind = kind_of_wait_channel(thread.wait_channel);
+  const Blocker blocker = CallReader(process, sockets, *call, thread).read(kind);
+  thread.wait = blocker.wait;
+  thread.target = model::valid_utf8(blocker.target);
+  thread.mount = model::valid_utf8(blocker.mount);
+  thread.file_was_growing = blocker.file_was_growing;
+  return std::nullopt;
+}
+
+}  // namespace ncclwatch::evidence
