@@ -10,7 +10,7 @@ endfunction()
 
 function(ncclwatch_cuda_fits result folder)
   ncclwatch_header_version(version ${folder}/cuda.h CUDA_VERSION)
-  if(NOT version MATCHES "^13...$" OR NOT EXISTS ${folder}/crt/host_defines.h OR NOT EXISTS ${folder}/nvml.h)
+  if(NOT version MATCHES "^13...$" OR NOT EXISTS ${folder}/crt/host_defines.h)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
@@ -40,4 +40,12 @@ endif()
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   add_library(nvidia_headers INTERFACE)
   target_include_directories(nvidia_headers SYSTEM INTERFACE ${NCCLWATCH_CUDA_INCLUDE} ${NCCLWATCH_NCCL_INCLUDE})
+endif()
+
+# Only tests use nvml.h, and many toolkits come without it.
+if(NCCLWATCH_TESTS)
+  find_path(NCCLWATCH_NVML_INCLUDE nvml.h REQUIRED PATH_SUFFIXES include
+            HINTS ${wheels}/nvml/nvidia/cu13 ENV CUDA_HOME /usr/local/cuda)
+  add_library(nvml_header INTERFACE)
+  target_include_directories(nvml_header SYSTEM INTERFACE ${NCCLWATCH_NVML_INCLUDE})
 endif()
