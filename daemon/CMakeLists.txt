@@ -18,3 +18,6 @@ endfunction()
 
 add_subdirectory(model)
 add_subdirectory(evidence)
+add_subdirectory(diagnose)
+add_subdirectory(incident)
+add_subdirectory(render)

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "daemon/model/incident.h"
 
 namespace ncclwatch::diagnose {

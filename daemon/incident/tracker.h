@@ -38,6 +38,33 @@ class Tracker {
   // The job as it is now, for `ncclwatch dump`: a record of its own that is not tracked.
   model::Incident capture(const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,
                           const std::optional<model::Verdict>& verdict);
+
+ private:
+  // What is remembered of one job.
+  struct Watch {
+    model::History history;
+    IncidentPtr incident;
+    model::Time last_confirmed_at;  // The last tick with a verdict for the incident.
+    model::Time severity_since;     // The incident has been at its severity since then.
+    // The latest conclusion, which need not be the incident's, and since when it has held.
+    model::Kind latest_kind = model::Kind::none;
+    std::vector<int> latest_culprits;
+    model::Time latest_since;
+    std::optional<model::Time> straggling_since;
+  };
+
+  void follow(Watch& watch, const model::Snapshot& snapshot, const model::Job& job,
+              const model::Policy& policy, const model::Verdict& verdict);
+  void publish(Watch& watch, Change change, model::Incident incident);
+  void resolve(Watch& watch, model::Time now);
+  std::string new_id(const model::Snapshot& snapshot, const model::Job& job);
+
+  std::map<std::string, Watch> watches_;
+  std::vector<Event> events_;
+  std::optional<model::Time> last_tick_;
+  // The ids given out in the current second, and how often each was asked for.
+  std::string id_second_;
+  std::map<std::string, int> id_counts_;
 };
 
 }  // namespace ncclwatch::incident

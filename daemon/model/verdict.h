@@ -63,6 +63,10 @@ struct Verdict {
   std::vector<std::string> notes;  // Hardware errors, and settings that differ between ranks.
 };
 
+inline Verdict healthy_verdict(Time now) {
+  return {.summary = "no fault was found", .next_step = "nothing", .since = now};
+}
+
 struct Policy {
   Duration stall_after = std::chrono::seconds(10);
   Duration page_after = std::chrono::seconds(60);

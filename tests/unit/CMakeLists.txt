@@ -1,1 +1,2 @@
 add_subdirectory(sim)
+add_subdirectory(diagnose)

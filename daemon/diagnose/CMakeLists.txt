@@ -1,0 +1,5 @@
+ncclwatch_part(diagnose
+  SOURCES activity.cpp attendance.cpp clock.cpp deadlock.cpp departure.cpp diagnose.cpp graph_search.cpp host_wording.cpp
+          job_index.cpp mismatch.cpp nccl_error.cpp notes.cpp pattern.cpp reanalyze.cpp rounds.cpp
+          silence.cpp stall.cpp straggler.cpp transport.cpp wait_graph.cpp
+  USES model)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "daemon/diagnose/common.h"
+
+// Whether a rank that others wait for has a reason to keep them waiting.
+namespace ncclwatch::diagnose {
+
+struct Activity {
+  Sign sign = Sign::none;
+  std::string reason;  // "is moving 10.0 MiB/s of data (/ckpt/model.pt)"
+};
+
+bool is_stopped(const Rank& rank);
+bool is_suspended(const Job& job);
+
+// It is working, or a person is at its prompt. Such a rank is not presumed to wait for anything.
+Activity occupation_of(const Rank& rank);
+
+// Every excuse for not having issued an operation, the strongest first. Progress in NCCL by the
+// rank's own threads is not among them: it has an exact time, which `last_own_progress` gives.
+Activity excuse_of(const Job& job, const Rank& rank, const Policy& policy, Time now);
+
+std::optional<Time> last_own_progress(const Rank& rank);
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,124 @@
+#include "daemon/diagnose/attendance.h"
+
+#include "daemon/diagnose/activity.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+bool makes_its_own_communicator(OpType type) {
+  return creates_communicator(type) && type != OpType::Split;
+}
+
+bool has_root(const Operation& operation) {
+  return lane_of(operation.type) == Lane::collective && operation.peer >= 0;
+}
+
+}  // namespace
+
+std::optional<Time> departure_from(const Rank& rank, CommId comm) {
+  const Communicator* view = find_communicator(rank, comm);
+  if (view == nullptr || view->state == CommState::creating || view->state == CommState::ready) {
+    return rank.exited_at;
+  }
+  return view->left_at.value_or(rank.last_progress_at);
+}
+
+Counterparts counterparts_of(const JobIndex& index, const Rank& rank, const Operation& operation) {
+  Counterparts found{.channel = channel_of(operation)};
+  const Communicator* own = find_communicator(rank, operation.comm);
+  const Lane lane = found.channel.lane;
+  const bool needs_nobody = operation.type == OpType::Abort || operation.type == OpType::Revoke ||
+                            (lane == Lane::one_sided && operation.type != OpType::WaitSignal);
+  if (own == nullptr || needs_nobody) return found;
+
+  const Members& members = index.members(operation.comm);
+  if (lane == Lane::collective || lane == Lane::host_call) {
+    for (const auto& [number, member] : members) found.members.push_back(member);
+    found.unseen = own->size - static_cast<int>(members.size());
+    return found;
+  }
+  found.channel.lane = lane == Lane::send ? Lane::recv : Lane::send;
+  found.channel.key = own->rank;
+  if (const auto peer = members.find(operation.peer); peer != members.end()) {
+    found.members.push_back(peer->second);
+  } else {
+    found.unseen = 1;
+  }
+  return found;
+}
+
+Attendance::Attendance(const JobIndex& index) : index_(index) {
+  for (const Rank& rank : index.job().ranks) {
+    for (const Launch& launch : index.unfinished(rank)) {
+      for (const Operation& operation : launch.operations) {
+        launches_[{&rank, operation.comm, channel_of(operation), operation.seq}] = &launch;
+      }
+    }
+  }
+}
+
+std::vector<Due> Attendance::dues_for(NodeKind kind, const Rank& rank, const Operation& operation) const {
+  const Counterparts counterparts = counterparts_of(index_, rank, operation);
+  std::vector<Due> dues;
+  for (const Member& member : counterparts.members) {
+    const std::optional<Due> due = due_from(member, kind, operation, counterparts.channel);
+    if (!due) continue;
+    // Until the root arrives, no other member is sure to be needed.
+    if (has_root(operation) && member.view->rank == operation.peer) return {*due};
+    dues.push_back(*due);
+  }
+  if (has_root(operation) && !index_.members(operation.comm).contains(operation.peer)) {
+    return {{NodeKind::unseen}};
+  }
+  if (counterparts.unseen > 0 && makes_its_own_communicator(operation.type)) {
+    add_joiners(operation.comm, counterparts.unseen, dues);
+  }
+  if (counterparts.unseen > 0 && dues.empty()) dues.push_back({NodeKind::unseen});
+  return dues;
+}
+
+std::optional<Due> Attendance::due_from(const Member& member, NodeKind kind, const Operation& operation,
+                                        const Channel& channel) const {
+  const Rank& rank = *member.rank;
+  const Due host{NodeKind::host, &rank};
+  const Due departed{NodeKind::departed, &rank};
+  const bool has_left = departure_from(rank, operation.comm).has_value();
+  if (is_teardown(operation.type)) return has_left ? std::nullopt : std::optional(host);
+  if (operation.type == OpType::WaitSignal) return has_left ? departed : host;
+
+  const Position position = position_in(*member.view, channel);
+  const bool issued = position.issued >= operation.seq || makes_its_own_communicator(operation.type);
+  if (!issued) return has_left ? departed : host;
+  if (member.view->state == CommState::aborted || member.view->state == CommState::failed) return departed;
+
+  const auto found = launches_.find({&rank, operation.comm, channel, operation.seq});
+  const Launch* launch = found != launches_.end() ? found->second : nullptr;
+  if (launch == nullptr) {
+    // It has finished, or else the host is so far ahead that the snapshot leaves it out.
+    const bool is_done = position.completed >= operation.seq || rank.tracking == Tracking::host_only;
+    if (is_done || kind == NodeKind::handshake) return std::nullopt;
+    return rank.exited_at ? departed : host;
+  }
+  if (rank.exited_at) return departed;
+  if (kind == NodeKind::handshake) return is_stopped(rank) ? std::optional(host) : std::nullopt;
+  if (launch->is_running()) return std::nullopt;
+  return Due{NodeKind::begin, &rank, launch};
+}
+
+// A rank that has not called Init has not said which communicator it is due in. It is known only
+// if the communicator needs every rank that is not in it yet.
+void Attendance::add_joiners(CommId comm, int absent, std::vector<Due>& dues) const {
+  const Job& job = index_.job();
+  const int job_size = std::max(job.info.world_size, static_cast<int>(job.ranks.size()));
+  if (absent < job_size - static_cast<int>(index_.members(comm).size())) {
+    dues.push_back({NodeKind::joining});
+    return;
+  }
+  for (const Rank& rank : job.ranks) {
+    if (find_communicator(rank, comm) == nullptr) {
+      dues.push_back({rank.exited_at ? NodeKind::departed : NodeKind::host, &rank});
+    }
+  }
+}
+
+}  // namespace ncclwatch::diagnose

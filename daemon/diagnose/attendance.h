@@ -1,0 +1,43 @@
+#pragma once
+
+#include "daemon/diagnose/wait_graph.h"
+
+// Who has yet to arrive at an operation.
+namespace ncclwatch::diagnose {
+
+// When the rank exited or gave up the communicator, if it did.
+std::optional<Time> departure_from(const Rank& rank, CommId comm);
+
+struct Counterparts {
+  std::vector<Member> members;
+  Channel channel;  // Where they count the matching operation.
+  int unseen = 0;   // Further members, which the snapshot does not show.
+};
+
+// The members that `operation` of `rank` depends on.
+Counterparts counterparts_of(const JobIndex& index, const Rank& rank, const Operation& operation);
+
+// What one member still has to do, as the node that will stand for it.
+struct Due {
+  NodeKind kind;
+  const Rank* rank = nullptr;
+  const Launch* launch = nullptr;
+};
+
+class Attendance {
+ public:
+  explicit Attendance(const JobIndex& index);
+
+  // For a `meeting` or a `handshake`. Empty once all have arrived.
+  std::vector<Due> dues_for(NodeKind kind, const Rank& rank, const Operation& operation) const;
+
+ private:
+  std::optional<Due> due_from(const Member& member, NodeKind kind, const Operation& operation,
+                              const Channel& channel) const;
+  void add_joiners(CommId comm, int absent, std::vector<Due>& dues) const;
+
+  const JobIndex& index_;
+  std::map<std::tuple<const Rank*, CommId, Channel, std::uint64_t>, const Launch*> launches_;
+};
+
+}  // namespace ncclwatch::diagnose

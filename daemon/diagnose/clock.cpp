@@ -1,0 +1,83 @@
+#include "daemon/diagnose/clock.h"
+
+#include <fmt/core.h>
+
+#include "daemon/diagnose/pattern.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// How long past stall_after a verdict waits for evidence, which could show a checkpoint.
+constexpr Duration kEvidenceGrace = std::chrono::milliseconds(1500);
+constexpr int kCeilingFactor = 5;
+constexpr int kRecoveredWaitFactor = 3;
+
+bool lacks_evidence(const Rank& rank) {
+  return !rank.exited_at && (!rank.evidence || rank.evidence->window == Duration::zero());
+}
+
+}  // namespace
+
+Duration ceiling_of(const Policy& policy) {
+  return kCeilingFactor * policy.page_after;
+}
+
+Time restarted(const Inquiry& inquiry, Time since, const std::vector<int>& ranks, Sign least) {
+  const std::vector<LastSigns>& signs = inquiry.history.signs;
+  for (const int rank : ranks) {
+    const auto found = std::ranges::lower_bound(signs, rank, {}, &LastSigns::rank);
+    if (found == signs.end() || found->rank != rank) continue;
+    since = std::max(since, (least == Sign::strong ? found->strong_at : found->any_at).value_or(since));
+  }
+  return since;
+}
+
+std::optional<Severity> severity_of(const Inquiry& inquiry, const Node& end, Time since,
+                                    const std::vector<int>& ranks, Sign sign) {
+  const Policy& policy = inquiry.policy;
+  const Duration stall_after = policy.stall_after;
+  const Duration waited = inquiry.now - end.waited_since;
+  if (waited < stall_after) return std::nullopt;
+  if (waited < stall_after + kEvidenceGrace && std::ranges::any_of(inquiry.job.ranks, lacks_evidence)) {
+    return std::nullopt;
+  }
+
+  if (sign == Sign::strong) return Severity::info;
+  if (inquiry.now - restarted(inquiry, since, ranks, Sign::strong) >= ceiling_of(policy)) {
+    return Severity::critical;
+  }
+  if (sign == Sign::weak) return Severity::info;
+
+  const Time moved = restarted(inquiry, since, ranks, Sign::weak);
+  const Duration usual = kRecoveredWaitFactor * inquiry.history.longest_recovered_wait;
+  if (inquiry.now - moved >= std::max(policy.page_after, usual)) return Severity::critical;
+  if (inquiry.now - moved >= stall_after) return Severity::warning;
+  // Ranks run into one stall a little after each other; that is not yet work done during the wait.
+  if (moved - end.waited_since < stall_after / 2) return std::nullopt;
+  return Severity::info;
+}
+
+Verdict verdict_on(const Inquiry& inquiry, const NodeIds& ends, Kind kind, Severity severity, Time since) {
+  Verdict verdict{.kind = kind, .severity = severity, .since = since};
+  verdict.operation = *inquiry.graph[ends.front()].operation;
+  verdict.waiting = parties_waiting_for(inquiry.graph, ends);
+  if (!verdict.waiting.empty()) {
+    const Party& nearest = verdict.waiting.front();
+    verdict.after_startup =
+        has_pattern_before(*find_rank(inquiry.job.ranks, nearest.ranks.front()), nearest.operation.launch);
+  }
+  return verdict;
+}
+
+Verdict lately_moving(const Inquiry& inquiry, const NodeIds& ends, const std::vector<int>& ranks) {
+  Verdict verdict =
+      verdict_on(inquiry, ends, Kind::waiting, Severity::info, inquiry.graph[ends.front()].waited_since);
+  verdict.culprits = ranks;
+  verdict.summary = fmt::format("{} made progress within the last {}", ranks_that(ranks, "has", "have"),
+                                approximate(inquiry.policy.stall_after));
+  verdict.next_step =
+      "nothing; if such waits come near the framework's timeout, balance the work between ranks";
+  return verdict;
+}
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "daemon/diagnose/inquiry.h"
+
+// How grave a wait is for which there is no proof.
+namespace ncclwatch::diagnose {
+
+// Nothing without a strong excuse waits longer than this for a page.
+Duration ceiling_of(const Policy& policy);
+
+// `since`, or the last time that one of these ranks had an excuse of at least this strength.
+Time restarted(const Inquiry& inquiry, Time since, const std::vector<int>& ranks, Sign least);
+
+// Nothing while it is too early to say; `info` while the wait is long, but excused or lately moving.
+// `end` is where the wait ends, `since` when that last moved, and `sign` its excuse now.
+std::optional<Severity> severity_of(const Inquiry& inquiry, const Node& end, Time since,
+                                    const std::vector<int>& ranks, Sign sign);
+
+// A verdict on the waits that lead to `ends`, with what all kinds have in common filled in.
+Verdict verdict_on(const Inquiry& inquiry, const NodeIds& ends, Kind kind, Severity severity, Time since);
+
+// For a wait that `severity_of` calls `info` although nobody has an excuse now.
+Verdict lately_moving(const Inquiry& inquiry, const NodeIds& ends, const std::vector<int>& ranks);
+
+}  // namespace ncclwatch::diagnose

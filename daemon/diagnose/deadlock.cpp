@@ -1,0 +1,155 @@
+#include <fmt/core.h>
+
+#include <set>
+
+#include "daemon/diagnose/clock.h"
+#include "daemon/diagnose/pattern.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// For each rank of the knot, the earliest launch in which it waits for another.
+std::map<int, NodeId> blocked_launches(const WaitGraph& graph, const NodeIds& knot) {
+  std::map<int, NodeId> blocked;
+  for (const NodeId id : knot) {
+    const Node& node = graph[id];
+    const bool waits_for_others = std::ranges::any_of(node.edges, [&](const Edge& edge) {
+      return is_meeting(graph[edge.to]) && std::ranges::binary_search(knot, edge.to);
+    });
+    if (!waits_for_others) continue;
+    const auto [entry, is_new] = blocked.try_emplace(node.rank->rank, id);
+    if (node.launch < graph[entry->second].launch) entry->second = id;
+  }
+  return blocked;
+}
+
+std::vector<CycleStep> steps_of(const WaitGraph& graph, const NodeIds& cycle) {
+  std::vector<CycleStep> steps;
+  for (std::size_t at = 0; at < cycle.size(); ++at) {
+    const Node& meeting = graph[cycle[(at + 1) % cycle.size()]];
+    if (!is_meeting(meeting)) continue;
+    steps.push_back({graph[cycle[at]].rank->rank, own_operation(graph[cycle[at]], meeting),
+                     graph[cycle[(at + 2) % cycle.size()]].rank->rank});
+  }
+  return steps;
+}
+
+std::string advice_for(const std::vector<CycleStep>& cycle) {
+  const auto all = [&cycle](const auto& holds) {
+    return std::ranges::all_of(cycle, holds, &CycleStep::operation);
+  };
+  const CommId first = cycle.front().operation.comm;
+  if (all([](const Operation& each) { return is_teardown(each.type); })) {
+    return "no collective is pending, so stop the job; destroy communicators in one order on all ranks";
+  }
+  if (all([](const Operation& each) { return each.graph_site != 0; })) {
+    return "make all ranks replay the same CUDA graph; a retry without graphs will confirm it";
+  }
+  if (all([](const Operation& each) { return each.type == OpType::Send || each.type == OpType::Recv; })) {
+    return all([first](const Operation& each) { return each.comm == first; })
+               ? "put each rank's sends and receives in one group (batch_isend_irecv)"
+               : "pass the same process group at both ends, and put sends and receives in one batch";
+  }
+  return "make every rank issue these operations in one order, across all its process groups";
+}
+
+// Ranks that went past a creation which the others are blocked in.
+std::vector<int> absent_from_creation(const WaitGraph& graph, const std::map<int, NodeId>& blocked) {
+  std::set<CommId> creations;
+  std::vector<int> absent;
+  for (const auto& [rank, id] : blocked) {
+    if (creates_communicator(graph[id].operation->type)) {
+      creations.insert(graph[id].operation->comm);
+    } else {
+      absent.push_back(rank);
+    }
+  }
+  return creations.size() == 1 ? absent : std::vector<int>();
+}
+
+void word(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty,
+          const std::map<int, NodeId>& blocked, Verdict& verdict) {
+  const WaitGraph& graph = inquiry.graph;
+  std::vector<Suspect> suspects;
+  std::vector<int> ranks;
+  for (const auto& [rank, id] : blocked) {
+    suspects.push_back(
+        {graph[id].rank, graph[id].operation->launch, fingerprint(graph[id].launch->operations)});
+    ranks.push_back(rank);
+  }
+  const Blame blame = blame_by_pattern(suspects);
+  const std::vector<int> absent = absent_from_creation(graph, blocked);
+  verdict.culprits = absent.empty() ? blame.culprits : absent;
+  verdict.cycle =
+      steps_of(graph, cycle_through(graph, knot, blocked.at(verdict.culprits.front()), certainty));
+  verdict.operation = verdict.cycle.back().operation;
+  verdict.proof = fmt::format(
+      "unchanged for {}; {}", approximate(inquiry.now - verdict.since),
+      certainty == Certainty::firm
+          ? "the order of streams and communicators alone closes the cycle"
+          : "these ranks show no progress, so they are presumed to wait for their own operations");
+  if (absent.empty()) {
+    verdict.summary = fmt::format(
+        "{} in a cycle; {}", ranks_that(ranks, "waits for itself", "wait for each other"), explain(blame));
+    verdict.next_step = advice_for(verdict.cycle);
+    return;
+  }
+  verdict.kind = Kind::init_stuck;
+  verdict.summary = fmt::format("{} went on to {} instead of creating a communicator with the others",
+                                name_ranks(absent), describe(verdict.cycle.front().operation));
+  verdict.next_step = "create and split process groups on every rank, members or not, and in one order";
+}
+
+void judge(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty, Findings& findings) {
+  const WaitGraph& graph = inquiry.graph;
+  const std::map<int, NodeId> blocked = blocked_launches(graph, knot);
+  if (blocked.empty()) return;
+  NodeIds launches;
+  std::vector<int> ranks;
+  Time since = graph[blocked.begin()->second].since;
+  Time observed = inquiry.now;
+  bool is_seen = true;
+  for (const auto& [rank, id] : blocked) {
+    launches.push_back(id);
+    ranks.push_back(rank);
+    since = std::max(since, graph[id].since);
+    observed = std::min(observed, graph[id].rank->observed_at);
+    is_seen &= graph[id].operation->gpu_observed;
+  }
+  const Time moved = restarted(inquiry, since, ranks, Sign::weak);
+  const bool proven = certainty == Certainty::firm && is_seen && observed - moved >= kConfirm;
+  const auto severity =
+      proven ? Severity::critical : severity_of(inquiry, graph[launches.front()], since, ranks, Sign::none);
+  if (!severity) return;
+  if (*severity == Severity::info) {
+    findings.verdicts.push_back(lately_moving(inquiry, launches, ranks));
+    return;
+  }
+  Verdict verdict = verdict_on(inquiry, launches, Kind::deadlock, *severity, moved);
+  verdict.proven = proven;
+  word(inquiry, knot, certainty, blocked, verdict);
+  findings.verdicts.push_back(std::move(verdict));
+}
+
+bool has_way_out(const WaitGraph& graph, const NodeIds& knot) {
+  return std::ranges::any_of(knot, [&](NodeId id) {
+    return std::ranges::any_of(
+        graph[id].edges, [&knot](const Edge& edge) { return !std::ranges::binary_search(knot, edge.to); });
+  });
+}
+
+}  // namespace
+
+void find_deadlock(const Inquiry& inquiry, Findings& findings) {
+  for (const Certainty certainty : {Certainty::firm, Certainty::presumed, Certainty::one_of_several}) {
+    std::vector<NodeIds> knots = find_knots(inquiry.graph, certainty);
+    // A rank with several unfinished launches may be waiting for the one that leads elsewhere.
+    if (certainty == Certainty::one_of_several) {
+      std::erase_if(knots, [&inquiry](const NodeIds& knot) { return has_way_out(inquiry.graph, knot); });
+    }
+    for (const NodeIds& knot : knots) judge(inquiry, knot, certainty, findings);
+    if (!knots.empty()) return;
+  }
+}
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,157 @@
+#include <fmt/core.h>
+
+#include <cstring>
+#include <set>
+
+#include "daemon/diagnose/attendance.h"
+#include "daemon/diagnose/clock.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// Ranks that leave this close together left for one reason, not because of each other.
+constexpr Duration kTogether = std::chrono::milliseconds(250);
+
+struct Leaver {
+  const Rank* rank = nullptr;
+  const Operation* missed = nullptr;
+  Time left_at;
+};
+
+// A waiter's poller must have seen the operation still unfinished well after the rank left: its
+// part may have been done, and a launcher that is ending the job takes the waiters too.
+bool is_confirmed(const Inquiry& inquiry, const Node& meeting, Time left_at) {
+  return std::ranges::any_of(meeting.waiters, [&](NodeId id) {
+    const Node& waiter = inquiry.graph[id];
+    const Time since = std::max(left_at, waiter.since);
+    const Time seen = waiter.launch->in_call() ? inquiry.now : waiter.rank->observed_at;
+    return seen - since >= kConfirm || inquiry.now - since >= inquiry.policy.stall_after;
+  });
+}
+
+// Those that `leaver` was itself waiting for, and that had left before it.
+std::vector<Leaver> causes_of(const Inquiry& inquiry, const Leaver& leaver) {
+  std::vector<Leaver> causes;
+  for (const Operation& operation : leaver.rank->operations) {
+    if (lane_of(operation.type) == Lane::host_call && operation.returned_at) continue;
+    if (operation.completed_at && *operation.completed_at < leaver.left_at) continue;
+    const Counterparts counterparts = counterparts_of(inquiry.index, *leaver.rank, operation);
+    for (const Member& member : counterparts.members) {
+      const auto left_at = departure_from(*member.rank, operation.comm);
+      if (left_at && *left_at < leaver.left_at && !is_teardown(operation.type) &&
+          position_in(*member.view, counterparts.channel).issued < operation.seq) {
+        causes.push_back({member.rank, &operation, *left_at});
+      }
+    }
+  }
+  return causes;
+}
+
+std::vector<Leaver> first_to_leave(const Inquiry& inquiry, std::vector<Leaver> leavers) {
+  std::vector<Leaver> first;
+  std::set<const Rank*> seen;
+  while (!leavers.empty()) {
+    const Leaver leaver = leavers.back();
+    leavers.pop_back();
+    if (!seen.insert(leaver.rank).second) continue;
+    const std::vector<Leaver> causes = causes_of(inquiry, leaver);
+    if (causes.empty()) first.push_back(leaver);
+    leavers.insert(leavers.end(), causes.begin(), causes.end());
+  }
+  if (first.empty()) return first;
+  std::ranges::sort(first, {}, &Leaver::left_at);
+  // A rank that never called NCCL cannot have been brought down through it.
+  const Time limit = first.front().left_at + kTogether;
+  std::erase_if(
+      first, [limit](const Leaver& each) { return each.left_at > limit && !each.rank->operations.empty(); });
+  return first;
+}
+
+struct Wording {
+  std::string how;
+  std::string next_step;
+};
+
+Wording word_exit(const Rank& rank) {
+  const std::string read_log = fmt::format("read the end of rank {}'s log", rank.rank);
+  const ExitEvidence exit = rank.evidence ? rank.evidence->exit.value_or(ExitEvidence()) : ExitEvidence();
+  if (exit.oom_killed) {
+    return {"was killed for lack of memory", "requeue with more host memory, or fewer data-loader workers"};
+  }
+  if (exit.signal) {
+    const char* name = sigabbrev_np(*exit.signal);
+    return {name != nullptr ? fmt::format("was killed by SIG{}", name)
+                            : fmt::format("was killed by signal {}", *exit.signal),
+            fmt::format(
+                "{} and the kernel log of {}, then requeue; have the launcher end the job when a rank dies",
+                read_log, rank.node)};
+  }
+  if (exit.code == 0 && !rank.operations.empty()) {
+    return {"exited with code 0", "give every rank the same number of batches, or use DDP's join()"};
+  }
+  return {exit.code ? fmt::format("exited with code {}", *exit.code) : "exited",
+          read_log + " for its error; do not drain hardware for this"};
+}
+
+Wording word_departure(const Leaver& leaver) {
+  const Rank& rank = *leaver.rank;
+  const Communicator* view = find_communicator(rank, leaver.missed->comm);
+  if (view != nullptr && view->state == CommState::failed) {
+    return {"failed to create the communicator with " + name_nccl_result(view->error),
+            fmt::format(
+                "read NCCL's warning in rank {}'s log (NCCL_DEBUG=WARN); check the free space in /dev/shm",
+                rank.rank)};
+  }
+  if (rank.exited_at || view == nullptr) return word_exit(rank);
+  const std::string error = view->error != 0 ? " after " + name_nccl_result(view->error) : "";
+  if (view->state == CommState::aborted) {
+    return {"aborted the communicator" + error,
+            fmt::format("read rank {}'s log for why it gave up", rank.rank)};
+  }
+  return {"began to destroy the communicator" + error,
+          fmt::format(
+              "rank {} raised an error or ran out of batches: read its stack; abort rather than destroy on "
+              "the error path, and give all ranks as many batches",
+              rank.rank)};
+}
+
+}  // namespace
+
+void find_departure(const Inquiry& inquiry, Findings& findings) {
+  NodeIds ends;
+  std::vector<Leaver> leavers;
+  for (const NodeId id : ends_of(inquiry.graph, NodeKind::departed)) {
+    const Node& end = inquiry.graph[id];
+    for (const NodeId waiter : end.waiters) {
+      const Node& meeting = inquiry.graph[waiter];
+      const Time left_at = *departure_from(*end.rank, meeting.operation->comm);
+      if (!is_confirmed(inquiry, meeting, left_at)) continue;
+      ends.push_back(id);
+      leavers.push_back({end.rank, meeting.operation, left_at});
+      break;
+    }
+  }
+  leavers = first_to_leave(inquiry, leavers);
+  if (leavers.empty()) return;
+
+  const Leaver& first = leavers.front();
+  const Communicator* view = find_communicator(*first.rank, first.missed->comm);
+  const bool failed = view != nullptr && view->state == CommState::failed;
+  Verdict verdict = verdict_on(inquiry, ends, failed ? Kind::init_stuck : Kind::rank_gone, Severity::critical,
+                               std::max(first.left_at, inquiry.graph[ends.front()].since));
+  for (const Leaver& leaver : leavers) verdict.culprits.push_back(leaver.rank->rank);
+  verdict.culprits = ascending(verdict.culprits);
+  verdict.operation = *first.missed;
+  verdict.proven = true;
+  verdict.held = true;
+  const Wording wording = word_departure(first);
+  verdict.summary = fmt::format("rank {} {}, and others wait for it in {}", first.rank->rank, wording.how,
+                                describe(*first.missed));
+  verdict.proof =
+      fmt::format("it was the first to leave, {} ago, and that operation cannot finish without it",
+                  approximate(inquiry.now - first.left_at));
+  verdict.next_step = wording.next_step;
+  findings.verdicts.push_back(std::move(verdict));
+}
+
+}  // namespace ncclwatch::diagnose

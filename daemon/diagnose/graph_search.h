@@ -1,0 +1,27 @@
+#pragma once
+
+#include "daemon/diagnose/wait_graph.h"
+
+namespace ncclwatch::diagnose {
+
+using NodeIds = std::vector<NodeId>;
+
+bool is_meeting(const Node& node);
+
+// Which operation of the waiter's launch is held up at the meeting.
+const Operation& own_operation(const Node& waiter, const Node& meeting);
+
+// The nodes of this kind at which a wait ends, the longest awaited first.
+NodeIds ends_of(const WaitGraph& graph, NodeKind kind);
+
+// The strongly connected components that hold a cycle, over edges of at least this certainty. Each
+// is ascending.
+std::vector<NodeIds> find_knots(const WaitGraph& graph, Certainty least);
+
+// A shortest cycle from `start`, which comes first, through `knot`.
+NodeIds cycle_through(const WaitGraph& graph, const NodeIds& knot, NodeId start, Certainty least);
+
+// The ranks whose waits lead to `ends`, each under its operation nearest to them; nearest first.
+std::vector<Party> parties_waiting_for(const WaitGraph& graph, const NodeIds& ends);
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "daemon/diagnose/graph_search.h"
+#include "daemon/diagnose/rounds.h"
+
+namespace ncclwatch::diagnose {
+
+// What every rule looks at.
+struct Inquiry {
+  const Job& job;
+  const Policy& policy;  // With the job's own page_after.
+  const History& history;
+  Time now;
+  const JobIndex& index;
+  const std::vector<const Launch*>& stalled;
+  const WaitGraph& graph;
+};
+
+// What the rules add to.
+struct Findings {
+  std::vector<Verdict> verdicts;
+  std::vector<Excuse> excuses;
+};
+
+void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findings);
+void find_departure(const Inquiry& inquiry, Findings& findings);
+void find_nccl_error(const Inquiry& inquiry, Findings& findings);
+void find_deadlock(const Inquiry& inquiry, Findings& findings);
+// Waits that end at a rank's host or GPU.
+void find_stuck_ranks(const Inquiry& inquiry, Findings& findings);
+// Waits that end inside NCCL, or out of sight.
+void find_stuck_transport(const Inquiry& inquiry, Findings& findings);
+// One wait whose end cannot be seen.
+void judge_unseen(const Inquiry& inquiry, NodeId id, Findings& findings);
+void find_silence(const Inquiry& inquiry, Findings& findings);
+void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& findings);
+
+// Adds what hardware and settings say, which can sharpen the culprits and the next step.
+void add_notes(const Job& job, Verdict& verdict);
+
+// Since when a job that launched regularly, and should go on, has had nothing pending; if for `least`.
+std::optional<Time> silent_since(const JobIndex& index, Time now, Duration least);
+
+Time last_progress_of(const Job& job);
+
+// "ncclSystemError"
+std::string name_nccl_result(int result);
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,232 @@
+#include <fmt/core.h>
+
+#include <set>
+
+#include "daemon/diagnose/attendance.h"
+#include "daemon/diagnose/clock.h"
+#include "daemon/diagnose/pattern.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// What the members must agree on.
+struct Signature {
+  OpType type = OpType::AllReduce;
+  DataType dtype = DataType::none;
+  std::uint64_t bytes = 0;
+  int root = -1;
+  Reduction reduction = Reduction::none;
+
+  auto operator<=>(const Signature&) const = default;
+};
+
+// Operations that only move data agree if their bytes do, and a send agrees with a receive.
+Signature signature_of(const Operation& operation, bool with_reduction) {
+  if (operation.type == OpType::Send || operation.type == OpType::Recv) {
+    return {.type = OpType::Send, .bytes = bytes_of(operation)};
+  }
+  return {operation.type, operation.reduction == Reduction::none ? DataType::none : operation.dtype,
+          bytes_of(operation), operation.peer, with_reduction ? operation.reduction : Reduction::none};
+}
+
+// A user-defined reduction is a local handle, which says nothing about other ranks'.
+bool is_custom(const Call& call) {
+  return call.operation->reduction == Reduction::custom;
+}
+
+bool agrees(Round round) {
+  const Operation& first = *round.front().operation;
+  const auto is_identical = [&first](const Call& call) {
+    const Operation& other = *call.operation;
+    return other.type == first.type && other.count == first.count && other.dtype == first.dtype &&
+           other.peer == first.peer && other.reduction == first.reduction;
+  };
+  if (std::ranges::all_of(round, is_identical)) return true;
+  const bool with_reduction = std::ranges::none_of(round, is_custom);
+  return std::ranges::all_of(round, [&](const Call& call) {
+    return signature_of(*call.operation, with_reduction) == signature_of(first, with_reduction);
+  });
+}
+
+// NCCL reorders a group, and calls that overlap from two threads have no order.
+bool in_no_order(const Operation& earlier, const Operation& later) {
+  if (earlier.launch == later.launch) return true;
+  return earlier.thread != later.thread && (!earlier.returned_at || later.entered_at <= *earlier.returned_at);
+}
+
+// One rank's calls over a range of positions.
+using Calls = std::vector<Call>;
+
+// Widens a round to the smallest range of positions across whose ends every rank's order is fixed.
+std::vector<Calls> widen(Round round) {
+  const Operation& first = *round.front().operation;
+  std::vector<Calls> ranks;
+  for (const Call& call : round) {
+    if (lane_of(first.type) != Lane::collective) {
+      ranks.push_back({call});
+      continue;
+    }
+    Calls& calls = ranks.emplace_back();
+    for (const Operation& other : call.rank->operations) {
+      if (other.comm == first.comm && channel_of(other) == channel_of(first))
+        calls.push_back({call.rank, &other});
+    }
+    std::ranges::sort(calls, {}, [](const Call& each) { return each.operation->seq; });
+  }
+
+  std::set<std::uint64_t> tied_to_next;
+  for (const Calls& calls : ranks) {
+    for (std::size_t at = 1; at < calls.size(); ++at) {
+      if (in_no_order(*calls[at - 1].operation, *calls[at].operation))
+        tied_to_next.insert(calls[at - 1].operation->seq);
+    }
+  }
+  std::uint64_t low = first.seq;
+  std::uint64_t high = first.seq;
+  while (tied_to_next.contains(low - 1)) --low;
+  while (tied_to_next.contains(high)) ++high;
+  for (Calls& calls : ranks) {
+    std::erase_if(calls,
+                  [=](const Call& each) { return each.operation->seq < low || each.operation->seq > high; });
+  }
+  return ranks;
+}
+
+struct Side {
+  std::multiset<Signature> asked;
+  std::vector<Calls> ranks;
+};
+
+// Ranks that agree, the fullest first. One that has issued only part of a side's calls joins it.
+std::vector<Side> sides_of(std::vector<Calls> ranks, bool with_reduction) {
+  std::ranges::stable_sort(ranks, std::greater(), &Calls::size);
+  std::vector<Side> sides;
+  for (Calls& calls : ranks) {
+    std::multiset<Signature> asked;
+    for (const Call& call : calls) asked.insert(signature_of(*call.operation, with_reduction));
+    auto side = std::ranges::find_if(
+        sides, [&](const Side& each) { return std::ranges::includes(each.asked, asked); });
+    if (side == sides.end()) side = sides.insert(sides.end(), {.asked = asked});
+    side->ranks.push_back(std::move(calls));
+  }
+  return sides;
+}
+
+// The first of `calls` that `other` has no match for.
+const Call& first_unmatched(const Calls& calls, const Side& other, bool with_reduction) {
+  std::multiset<Signature> unused = other.asked;
+  for (const Call& call : calls) {
+    if (!unused.extract(signature_of(*call.operation, with_reduction))) return call;
+  }
+  return calls.front();
+}
+
+std::string advice_for(const Operation& odd, const Operation& usual) {
+  const Signature one = signature_of(odd, true);
+  const Signature other = signature_of(usual, true);
+  if (one.type != other.type) {
+    return "look for a collective that only some ranks reach: behind a rank check, in a skipped layer, or "
+           "after a "
+           "caught error";
+  }
+  if (odd.dtype != usual.dtype && (one.dtype != other.dtype || odd.count == usual.count)) {
+    return "pin the tensor's dtype at that call";
+  }
+  if (one.bytes != other.bytes) {
+    return "pad the tensor to one shape on all ranks; if the sizes belong to different calls, a rank skipped "
+           "or "
+           "added one";
+  }
+  if (one.root != other.root) return "pass the same root (src or dst) on every rank";
+  return "pass the same reduction on every rank, and distrust the results since that call";
+}
+
+// Members that come late change who is in the minority, so they get a moment.
+bool is_too_early(const Inquiry& inquiry, Round round, Time latest) {
+  const Counterparts all = counterparts_of(inquiry.index, *round.front().rank, *round.front().operation);
+  return inquiry.now - latest < kConfirm && !has_ended(inquiry.job) &&
+         std::ranges::any_of(
+             all.members,
+             [&](const Member& member) {
+               return position_in(*member.view, all.channel).issued < round.front().operation->seq;
+             });
+}
+
+Verdict verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool with_reduction) {
+  Verdict verdict{.kind = Kind::mismatch, .severity = Severity::critical, .proven = true};
+  std::vector<Suspect> suspects;
+  for (std::size_t number = 0; number < sides.size(); ++number) {
+    Party party;
+    for (const Calls& calls : sides[number].ranks) {
+      const Call& odd = first_unmatched(calls, sides[number == 0 ? 1 : 0], with_reduction);
+      if (party.ranks.empty()) party.operation = *odd.operation;
+      party.ranks.push_back(odd.rank->rank);
+      suspects.push_back({odd.rank, odd.operation->launch, number});
+    }
+    party.ranks = ascending(party.ranks);
+    verdict.sides.push_back(std::move(party));
+  }
+  const Blame blame = blame_by_pattern(suspects);
+  verdict.culprits = blame.culprits;
+  // The culprits' sides come first.
+  std::ranges::stable_partition(verdict.sides, [&blame](const Party& side) {
+    return std::ranges::any_of(
+        side.ranks, [&blame](int rank) { return std::ranges::binary_search(blame.culprits, rank); });
+  });
+  const Party& odd = verdict.sides.front();
+  const Party& usual = verdict.sides.back();
+  verdict.operation = usual.operation;
+  verdict.since = std::max(odd.operation.entered_at, usual.operation.entered_at);
+  verdict.summary = fmt::format("{} called {} where {} called {}", name_ranks(odd.ranks),
+                                describe(odd.operation), name_ranks(usual.ranks), describe(usual.operation));
+  verdict.proof = "NCCL pairs these calls, so the job hangs or its results are wrong; " + explain(blame);
+  verdict.next_step = advice_for(odd.operation, usual.operation);
+  NodeIds waits;
+  for (NodeId id = 0; id < inquiry.graph.size(); ++id) {
+    const Node& node = inquiry.graph[id];
+    if (node.kind == NodeKind::finish && node.launch->behind.empty()) waits.push_back(id);
+  }
+  verdict.waiting = parties_waiting_for(inquiry.graph, waits);
+  return verdict;
+}
+
+Time latest_entry(Round round) {
+  return std::ranges::max(round, {}, [](const Call& call) { return call.operation->entered_at; })
+      .operation->entered_at;
+}
+
+}  // namespace
+
+void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findings) {
+  std::vector<Round> differing;
+  std::ranges::remove_copy_if(rounds, std::back_inserter(differing), agrees);
+  // The first to be entered: what differs after it is usually its consequence.
+  std::ranges::sort(differing, {}, [](Round round) {
+    const Call& first =
+        std::ranges::min(round, {}, [](const Call& call) { return call.operation->entered_at; });
+    return std::pair(first.operation->entered_at, first.operation->seq);
+  });
+
+  std::set<const Operation*> compared;
+  for (const Round round : differing) {
+    if (compared.contains(round.front().operation)) continue;
+    // An old mismatch that the job outlived must not hide what happens to it now.
+    const CommId comm = round.front().operation->comm;
+    const bool is_stalled = std::ranges::any_of(
+        inquiry.stalled, [comm](const Launch* launch) { return launch->first().comm == comm; });
+    const Time latest = latest_entry(round);
+    if (!is_stalled && inquiry.now - latest > inquiry.policy.page_after) continue;
+
+    const std::vector<Calls> ranks = widen(round);
+    for (const Call& call : ranks.front()) compared.insert(call.operation);
+    const bool with_reduction =
+        std::ranges::none_of(ranks, [](const Calls& calls) { return std::ranges::any_of(calls, is_custom); });
+    const std::vector<Side> sides = sides_of(ranks, with_reduction);
+    if (sides.size() < 2) continue;
+    if (!is_too_early(inquiry, round, latest))
+      findings.verdicts.push_back(verdict_for(inquiry, sides, with_reduction));
+    return;
+  }
+}
+
+}  // namespace ncclwatch::diagnose

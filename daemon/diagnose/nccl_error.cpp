@@ -1,0 +1,103 @@
+#include <fmt/core.h>
+
+#include <array>
+
+#include "daemon/diagnose/clock.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+constexpr int kRemoteError = 6;
+constexpr int kTimeout = 8;
+
+// Ranks that share a GPU, which NCCL refuses.
+std::vector<int> ranks_sharing_a_gpu(const Members& members) {
+  std::map<std::string, std::vector<int>> users;
+  for (const auto& [number, member] : members) {
+    if (!member.rank->gpu.uuid.empty()) users[member.rank->gpu.uuid].push_back(member.rank->rank);
+  }
+  for (const auto& [uuid, ranks] : users) {
+    if (ranks.size() > 1) return ascending(ranks);
+  }
+  return {};
+}
+
+// Nobody waits, so this pages nobody; but the job is going nowhere, and its owner should hear why.
+void report_failed_creation(const Inquiry& inquiry, CommId comm, const Members& members, Findings& findings) {
+  Verdict verdict{.kind = Kind::init_stuck, .severity = Severity::warning, .proven = true, .held = true};
+  int error = 0;
+  for (const auto& [number, member] : members) {
+    const Rank& rank = *member.rank;
+    if (member.view->state != CommState::failed || rank.exited_at || rank.operations.empty()) continue;
+    const Operation& last = rank.operations.back();
+    if (last.comm != comm || inquiry.now - last.returned_at.value_or(inquiry.now) < kConfirm) continue;
+    verdict.culprits.push_back(rank.rank);
+    verdict.operation = last;
+    verdict.since = *last.returned_at;
+    error = member.view->error;
+  }
+  if (verdict.culprits.empty()) return;
+  verdict.culprits = ascending(verdict.culprits);
+  verdict.summary = fmt::format("creating a communicator failed on {} with {}", name_ranks(verdict.culprits),
+                                name_nccl_result(error));
+  verdict.next_step = "read NCCL's warning in the job's log (NCCL_DEBUG=WARN)";
+  if (const std::vector<int> sharing = ranks_sharing_a_gpu(members); !sharing.empty()) {
+    verdict.culprits = sharing;
+    verdict.proof = name_ranks(sharing) + " use the same GPU";
+    verdict.next_step = "set each process's device from its local rank";
+  }
+  findings.verdicts.push_back(std::move(verdict));
+}
+
+void report_error(const Inquiry& inquiry, CommId comm, const Members& members, Findings& findings) {
+  std::vector<int> reporters;
+  std::vector<int> local;  // Errors that point at the rank which has them.
+  int error = 0;
+  for (const auto& [number, member] : members) {
+    if (member.view->error == 0 || member.view->state == CommState::failed) continue;
+    const bool is_local = member.view->error != kRemoteError && member.view->error != kTimeout;
+    if (is_local || local.empty()) error = member.view->error;
+    reporters.push_back(member.rank->rank);
+    if (is_local) local.push_back(member.rank->rank);
+  }
+  if (reporters.empty()) return;
+  NodeIds waits;
+  for (NodeId id = 0; id < inquiry.graph.size(); ++id) {
+    const Node& node = inquiry.graph[id];
+    if (node.kind == NodeKind::finish && node.launch->behind.empty() && node.operation->comm == comm) {
+      waits.push_back(id);
+    }
+  }
+  if (waits.empty()) return;
+
+  Verdict verdict = verdict_on(inquiry, waits, Kind::transport_stuck, Severity::critical,
+                               inquiry.graph[waits.front()].since);
+  if (local.size() < members.size()) verdict.culprits = ascending(local);
+  verdict.proven = true;
+  verdict.held = true;
+  verdict.summary =
+      fmt::format("NCCL reports {} on {}, and {} cannot finish{}", name_nccl_result(error),
+                  name_ranks(ascending(local.empty() ? reporters : local)), describe(*verdict.operation),
+                  verdict.culprits.empty() ? "; no rank is at fault" : "");
+  verdict.proof = "a communicator does not recover from such an error";
+  verdict.next_step = "restart the job, and read NCCL's warning in its log for the link or peer that failed";
+  findings.verdicts.push_back(std::move(verdict));
+}
+
+}  // namespace
+
+std::string name_nccl_result(int result) {
+  constexpr std::array kNames{"ncclSuccess",       "ncclUnhandledCudaError", "ncclSystemError",
+                              "ncclInternalError", "ncclInvalidArgument",    "ncclInvalidUsage",
+                              "ncclRemoteError",   "ncclInProgress",         "ncclTimeout"};
+  return result >= 0 && result < std::ssize(kNames) ? kNames.at(result) : fmt::format("error {}", result);
+}
+
+void find_nccl_error(const Inquiry& inquiry, Findings& findings) {
+  for (const auto& [comm, members] : inquiry.index.communicators()) {
+    report_failed_creation(inquiry, comm, members, findings);
+    report_error(inquiry, comm, members, findings);
+  }
+}
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+
+#include <array>
+#include <charconv>
+#include <set>
+
+#include "daemon/diagnose/inquiry.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// Uncorrectable memory errors, NVLink errors, a GPU off the bus, and failures of its firmware.
+constexpr std::array kHardwareXids{48, 74, 79, 94, 95, 119, 120};
+constexpr std::size_t kMostValuesShown = 4;
+
+// The driver writes "NVRM: Xid (PCI:0000:3b:00): 79, ...".
+bool is_hardware_xid(const std::string& line) {
+  const std::size_t at = line.find("): ");
+  int number = 0;
+  if (at != std::string::npos) std::from_chars(&line[at + 3], line.data() + line.size(), number);
+  return std::ranges::find(kHardwareXids, number) != kHardwareXids.end();
+}
+
+void note_gpus(const Job& job, Verdict& verdict) {
+  std::vector<int> faulty;
+  for (const Rank& rank : job.ranks) {
+    if (!rank.evidence || !rank.evidence->gpu) continue;
+    const GpuEvidence& gpu = *rank.evidence->gpu;
+    if (!gpu.xid_lines.empty()) {
+      verdict.notes.push_back(fmt::format("rank {}'s GPU logged {}", rank.rank, gpu.xid_lines.back()));
+    }
+    if (gpu.uncorrected_ecc_errors > 0) {
+      verdict.notes.push_back(
+          fmt::format("rank {}'s GPU has {} uncorrected ECC errors", rank.rank, *gpu.uncorrected_ecc_errors));
+    }
+    if (std::ranges::any_of(gpu.xid_lines, is_hardware_xid)) faulty.push_back(rank.rank);
+  }
+  if (faulty.empty() || verdict.kind != Kind::transport_stuck || !verdict.culprits.empty()) return;
+  const Rank& first = *find_rank(job.ranks, faulty.front());
+  verdict.culprits = faulty;
+  verdict.summary = fmt::format("{} never finishes, and the GPU of {} logged a hardware error",
+                                describe(*verdict.operation), name_ranks(faulty));
+  verdict.next_step =
+      fmt::format("drain {} and requeue the job; have GPU {} checked", first.node, first.gpu.uuid);
+}
+
+void note_ports(const Job& job, Verdict& verdict) {
+  for (const NodeEvidence& node : job.nodes) {
+    for (const PortEvidence& port : node.ports) {
+      if (port.moved_counters.empty()) continue;
+      verdict.notes.push_back(fmt::format("port {} of {} is {}: {}", port.port, node.node, port.state,
+                                          fmt::join(port.moved_counters, ", ")));
+      if ((verdict.kind == Kind::transport_stuck && verdict.culprits.empty()) ||
+          verdict.kind == Kind::unknown) {
+        verdict.next_step = fmt::format("restart without {}, and give the fabric team port {} and this time",
+                                        node.node, port.port);
+      }
+    }
+  }
+}
+
+template <typename ValueOf>
+void note_difference(const Job& job, const std::string& what, const ValueOf& value_of, Verdict& verdict) {
+  std::map<std::string, std::vector<int>> holders;
+  for (const Rank& rank : job.ranks) {
+    if (!rank.nccl_version.empty()) holders[value_of(rank)].push_back(rank.rank);
+  }
+  if (holders.size() < 2) return;
+  std::vector<std::string> values;
+  for (const auto& [value, ranks] : holders) {
+    if (values.size() < kMostValuesShown) values.push_back(fmt::format("{} on {}", value, name_ranks(ranks)));
+  }
+  verdict.notes.push_back(fmt::format("{} differs: {}{}", what, fmt::join(values, "; "),
+                                      holders.size() > values.size() ? "; and more" : ""));
+}
+
+void note_settings(const Job& job, Verdict& verdict) {
+  const std::size_t before = verdict.notes.size();
+  note_difference(job, "NCCL's version", [](const Rank& rank) { return rank.nccl_version; }, verdict);
+  const bool versions_differ = verdict.notes.size() > before;
+  note_difference(job, "NCCL's path", [](const Rank& rank) { return rank.nccl_path; }, verdict);
+
+  std::set<std::string> names;
+  for (const Rank& rank : job.ranks) {
+    for (const auto& [name, value] : rank.environment) {
+      // These two are meant to differ.
+      if (name.starts_with("NCCL_") && name != "NCCL_HOSTID" && name != "NCCL_DEBUG_FILE") names.insert(name);
+    }
+  }
+  for (const std::string& name : names) {
+    const auto value_of = [&name](const Rank& rank) {
+      return rank.environment.contains(name) ? rank.environment.at(name) : "unset";
+    };
+    note_difference(job, name, value_of, verdict);
+  }
+  const bool inside_nccl = verdict.kind == Kind::transport_stuck || verdict.kind == Kind::init_stuck;
+  if (versions_differ && inside_nccl && verdict.culprits.empty()) {
+    verdict.next_step = "load the same NCCL version on every rank";
+  }
+}
+
+}  // namespace
+
+void add_notes(const Job& job, Verdict& verdict) {
+  note_gpus(job, verdict);
+  note_ports(job, verdict);
+  note_settings(job, verdict);
+}
+
+}  // namespace ncclwatch::diagnose

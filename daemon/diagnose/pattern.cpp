@@ -1,0 +1,119 @@
+#include "daemon/diagnose/pattern.h"
+
+#include <boost/container_hash/hash.hpp>
+#include <set>
+
+#include "daemon/diagnose/job_index.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// A rank may leave its routine a few launches before the one at which that shows.
+constexpr std::size_t kLookBack = 8;
+
+using Fingerprints = std::span<const std::uint64_t>;
+
+// The period, repeated at least twice, that explains the longest run at the end; 0 if there is none.
+std::size_t period_of(Fingerprints launches) {
+  std::size_t best_period = 0;
+  std::size_t best_run = 0;
+  for (std::size_t period = 1; 2 * period <= launches.size() && best_run < launches.size(); ++period) {
+    std::size_t run = period;
+    while (run < launches.size() &&
+           launches[launches.size() - 1 - run] == launches[launches.size() - 1 - run + period]) {
+      ++run;
+    }
+    if (run >= 2 * period && run > best_run) {
+      best_period = period;
+      best_run = run;
+    }
+  }
+  return best_period;
+}
+
+// The rank's recent launches up to `last`, inclusive.
+std::vector<std::uint64_t> fingerprints_through(const Rank& rank, std::uint64_t last) {
+  std::vector<std::uint64_t> launches;
+  for (const auto launch : launches_of(rank)) {
+    if (launch.front().launch <= last) launches.push_back(fingerprint(launch));
+  }
+  if (launches.size() > kKeptHistory) launches.erase(launches.begin(), launches.end() - kKeptHistory);
+  return launches;
+}
+
+enum class Conduct { no_pattern, kept, broke };
+
+Conduct conduct_of(const Suspect& suspect) {
+  const std::vector<std::uint64_t> launches = fingerprints_through(*suspect.rank, suspect.launch);
+  for (std::size_t back = 1; back <= kLookBack && back < launches.size(); ++back) {
+    const std::size_t end = launches.size() - back;
+    if (const std::size_t period = period_of(Fingerprints(launches).first(end)); period != 0) {
+      return back == 1 && launches[end] == launches[end - period] ? Conduct::kept : Conduct::broke;
+    }
+  }
+  return Conduct::no_pattern;
+}
+
+std::vector<int> pattern_breakers(const std::vector<Suspect>& suspects) {
+  std::set<std::uint64_t> sides_that_kept;
+  std::vector<Suspect> breakers;
+  for (const Suspect& suspect : suspects) {
+    const Conduct conduct = conduct_of(suspect);
+    if (conduct == Conduct::kept) sides_that_kept.insert(suspect.side);
+    if (conduct == Conduct::broke) breakers.push_back(suspect);
+  }
+  std::vector<int> culprits;
+  for (const Suspect& breaker : breakers) {
+    if (!sides_that_kept.empty() && !sides_that_kept.contains(breaker.side)) {
+      culprits.push_back(breaker.rank->rank);
+    }
+  }
+  return ascending(culprits);
+}
+
+}  // namespace
+
+Blame blame_by_pattern(const std::vector<Suspect>& suspects) {
+  if (std::vector<int> breakers = pattern_breakers(suspects); !breakers.empty()) {
+    return {std::move(breakers), Grounds::broke_pattern};
+  }
+  std::map<std::uint64_t, int> sizes;
+  int largest = 0;
+  for (const Suspect& suspect : suspects) largest = std::max(largest, ++sizes[suspect.side]);
+  const auto is_largest = [largest](const auto& side) { return side.second == largest; };
+  const bool tie = sizes.size() == 1 || std::ranges::count_if(sizes, is_largest) > 1;
+
+  std::vector<int> culprits;
+  for (const Suspect& suspect : suspects) {
+    if (tie || sizes[suspect.side] < largest) culprits.push_back(suspect.rank->rank);
+  }
+  return {ascending(culprits), tie ? Grounds::tie : Grounds::minority};
+}
+
+std::string explain(const Blame& blame) {
+  switch (blame.grounds) {
+    case Grounds::broke_pattern:
+      return ranks_that(blame.culprits, "left its", "left their") +
+             " usual sequence of calls, and others kept theirs";
+    case Grounds::minority:
+      return ranks_that(blame.culprits, "is", "are") + " in the minority";
+    case Grounds::tie:
+      return "neither earlier steps nor a majority show which side is wrong";
+  }
+  return {};
+}
+
+bool has_pattern_before(const Rank& rank, std::uint64_t launch) {
+  return launch > 0 && period_of(fingerprints_through(rank, launch - 1)) != 0;
+}
+
+std::uint64_t fingerprint(std::span<const Operation> launch) {
+  std::uint64_t sum = 0;
+  for (const Operation& operation : launch) {
+    sum += boost::hash_value(std::tuple(operation.comm, operation.type, operation.count, operation.dtype,
+                                        operation.reduction, operation.peer, operation.graph_site));
+  }
+  return sum;
+}
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,173 @@
+#include <fmt/core.h>
+
+#include "daemon/diagnose/activity.h"
+#include "daemon/diagnose/clock.h"
+#include "daemon/diagnose/host_wording.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// A rank at which a wait ends.
+struct Awaited {
+  NodeId id = 0;
+  const Rank* rank = nullptr;
+  Kind kind = Kind::host_stuck;
+  Severity severity = Severity::info;
+  Time since;
+  Activity activity;
+};
+
+Kind kind_if_stuck(const Node& end) {
+  if (end.kind == NodeKind::begin) return Kind::device_stuck;
+  if (creates_communicator(end.operation->type)) return Kind::init_stuck;
+  // Replays make no NCCL call: a rank that waits for its GPU has probably launched the missing one.
+  const bool waits_for_gpu =
+      end.rank->evidence && end.rank->evidence->waits_for_gpu && !is_stopped(*end.rank);
+  return end.operation->graph_site != 0 && waits_for_gpu ? Kind::device_stuck : Kind::host_stuck;
+}
+
+void judge(const Inquiry& inquiry, NodeId id, const Rank& rank, Kind kind, std::vector<Awaited>& awaited,
+           Findings& findings) {
+  const Node& end = inquiry.graph[id];
+  // Once the operation is issued, an idle server or a busy CPU explains nothing.
+  const Activity activity = kind == Kind::device_stuck
+                                ? occupation_of(rank)
+                                : excuse_of(inquiry.job, rank, inquiry.policy, inquiry.now);
+  if (activity.sign != Sign::none) findings.excuses.push_back({rank.rank, activity.sign});
+  const Time since = std::max(end.since, last_own_progress(rank).value_or(end.since));
+  if (const auto severity = severity_of(inquiry, end, since, {rank.rank}, activity.sign)) {
+    awaited.push_back(
+        {id, &rank, *severity == Severity::info ? Kind::waiting : kind, *severity, since, activity});
+  }
+}
+
+void word_waiting(const Inquiry& inquiry, const std::vector<Awaited>& group, Verdict& verdict) {
+  const Awaited& best = std::ranges::max(group, {}, [](const Awaited& each) { return each.activity.sign; });
+  if (best.activity.sign == Sign::none) return;
+  verdict.summary = fmt::format("rank {} {}", best.rank->rank, best.activity.reason);
+  if (best.activity.sign == Sign::weak) {
+    verdict.proof = fmt::format("this is only a weak sign of work, and counts as a hang after {}",
+                                approximate(ceiling_of(inquiry.policy)));
+  }
+}
+
+void word_device(const Rank& rank, Verdict& verdict) {
+  verdict.summary =
+      fmt::format("{} issued {}, but the GPU never gets there", ranks_that(verdict.culprits, "has", "have"),
+                  name_of(verdict.operation->type));
+  verdict.proof = fmt::format(
+      "no earlier NCCL operation of rank {} is unfinished, so other GPU work blocks its stream", rank.rank);
+  verdict.next_step = fmt::format(
+      "run diagnostics on GPU {} of {} (dcgmi diag); drain it if it logs a hardware Xid or is named again",
+      rank.gpu.uuid.empty() ? std::to_string(rank.gpu.index) : rank.gpu.uuid, rank.node);
+}
+
+void word_host(const Inquiry& inquiry, const Awaited& first, Verdict& verdict) {
+  const HostWording wording = describe_stuck_host(*first.rank);
+  const OpType type = verdict.operation->type;
+  const std::string subject = verdict.culprits.size() == 1 ? "it" : fmt::format("rank {}", first.rank->rank);
+  verdict.summary = is_stopped(*first.rank)
+                        ? fmt::format("rank {} {}", first.rank->rank, wording.state)
+                        : fmt::format("{} not called {}; {} {}", ranks_that(verdict.culprits, "has", "have"),
+                                      name_of(type), subject, wording.state);
+  verdict.proof =
+      fmt::format("no progress for {}; {}", approximate(inquiry.now - verdict.since), wording.proof);
+  if (first.activity.sign == Sign::weak) {
+    verdict.proof += fmt::format("; it {}, but that has led to nothing", first.activity.reason);
+  }
+  verdict.next_step = wording.next_step;
+  if (type == OpType::Split) verdict.next_step += "; every member of the parent must call a split";
+}
+
+Verdict verdict_for(const Inquiry& inquiry, std::vector<Awaited> group) {
+  std::ranges::stable_sort(group, std::greater(), &Awaited::severity);
+  NodeIds ends;
+  std::vector<int> ranks;
+  for (const Awaited& each : group) {
+    ends.push_back(each.id);
+    ranks.push_back(each.rank->rank);
+  }
+  const Awaited& first = group.front();
+  if (first.kind == Kind::waiting) {
+    Verdict verdict = lately_moving(inquiry, ends, ascending(ranks));
+    word_waiting(inquiry, group, verdict);
+    return verdict;
+  }
+  const Sign last_excuse = first.activity.sign == Sign::weak ? Sign::strong : Sign::weak;
+  Verdict verdict = verdict_on(inquiry, ends, first.kind, first.severity,
+                               restarted(inquiry, first.since, {first.rank->rank}, last_excuse));
+  verdict.culprits = ascending(ranks);
+  if (first.kind == Kind::device_stuck) {
+    word_device(*first.rank, verdict);
+  } else {
+    word_host(inquiry, first, verdict);
+  }
+  return verdict;
+}
+
+// A communicator smaller than the job lacks members, and any rank outside it might be one. Those
+// that are not themselves waiting are judged, but named only if they are just as many as are lacking.
+void judge_joining(const Inquiry& inquiry, NodeId id, std::vector<Awaited>& awaited, Findings& findings) {
+  const Node& end = inquiry.graph[id];
+  const Members& members = inquiry.index.members(end.operation->comm);
+  const auto absent = static_cast<std::size_t>(members.begin()->second.view->size) - members.size();
+  std::vector<int> free_ranks;
+  std::vector<Awaited> judged;
+  for (const Rank& rank : inquiry.job.ranks) {
+    const bool is_waiting = std::ranges::find(inquiry.stalled, &rank, &Launch::rank) != inquiry.stalled.end();
+    if (find_communicator(rank, end.operation->comm) != nullptr) continue;
+    if (is_waiting && occupation_of(rank).sign == Sign::none) continue;
+    free_ranks.push_back(rank.rank);
+    judge(inquiry, id, rank, Kind::init_stuck, judged, findings);
+  }
+  if (judged.size() < free_ranks.size()) return;
+
+  const bool sees_all = static_cast<int>(inquiry.job.ranks.size()) >= inquiry.job.info.world_size;
+  if (sees_all && free_ranks.size() == absent) {
+    awaited.insert(awaited.end(), judged.begin(), judged.end());
+    return;
+  }
+  if (std::ranges::find(judged, Kind::waiting, &Awaited::kind) != judged.end()) {
+    std::ranges::copy_if(judged, std::back_inserter(awaited),
+                         [](const Awaited& each) { return each.kind == Kind::waiting; });
+    return;
+  }
+  // Another node may hold the absent ranks, and this one cannot tell what they are doing.
+  if (!sees_all) {
+    judge_unseen(inquiry, id, findings);
+    return;
+  }
+  Time since = end.since;
+  for (const Awaited& each : judged) since = std::max(since, each.since);
+  const auto severity = severity_of(inquiry, end, since, free_ranks, Sign::none);
+  if (severity <= Severity::info) return;
+  Verdict verdict = verdict_on(inquiry, {id}, Kind::init_stuck, *severity, since);
+  verdict.summary =
+      fmt::format("{} of a new communicator's {} members never called {}, and NCCL does not say which",
+                  absent, absent + members.size(), name_of(end.operation->type));
+  verdict.proof = free_ranks.empty() ? "every other rank is itself waiting"
+                                     : "outside it, and showing no progress: " + name_ranks(free_ranks);
+  verdict.next_step = "check that every member creates its process groups, and all in the same order";
+  findings.verdicts.push_back(std::move(verdict));
+}
+
+}  // namespace
+
+void find_stuck_ranks(const Inquiry& inquiry, Findings& findings) {
+  std::vector<Awaited> awaited;
+  for (const NodeKind kind : {NodeKind::host, NodeKind::begin}) {
+    for (const NodeId id : ends_of(inquiry.graph, kind)) {
+      const Node& end = inquiry.graph[id];
+      if (kind == NodeKind::begin && end.launch->in_call()) continue;
+      judge(inquiry, id, *end.rank, kind_if_stuck(end), awaited, findings);
+    }
+  }
+  for (const NodeId id : ends_of(inquiry.graph, NodeKind::joining))
+    judge_joining(inquiry, id, awaited, findings);
+
+  std::map<Kind, std::vector<Awaited>> by_kind;
+  for (const Awaited& each : awaited) by_kind[each.kind].push_back(each);
+  for (const auto& [kind, group] : by_kind) findings.verdicts.push_back(verdict_for(inquiry, group));
+}
+
+}  // namespace ncclwatch::diagnose

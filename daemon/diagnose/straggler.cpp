@@ -1,0 +1,87 @@
+#include <fmt/core.h>
+
+#include "daemon/diagnose/inquiry.h"
+
+namespace ncclwatch::diagnose {
+namespace {
+
+// Less is within the error of the pollers' timestamps on a busy node.
+constexpr Duration kLate = std::chrono::milliseconds(20);
+constexpr int kLeastTimesLate = 3;
+constexpr double kLeastShareLost = 0.1;
+
+struct Tally {
+  Duration late{};
+  Duration worst{};
+  Duration waited{};
+  int times_late = 0;
+  std::optional<Time> first_late;
+  Time last_late;
+  const Operation* last_operation = nullptr;
+
+  void add_late(const Operation& operation, Duration lateness) {
+    late += lateness;
+    worst = std::max(worst, lateness);
+    ++times_late;
+    first_late = std::min(first_late.value_or(*operation.started_at), *operation.started_at);
+    if (last_operation == nullptr || *operation.started_at > last_late) {
+      last_late = *operation.started_at;
+      last_operation = &operation;
+    }
+  }
+};
+
+// One long pause is no habit. A rank that waits about as much as it is late passes on another's
+// delay, or takes turns at it.
+bool straggles(const Tally& tally, Duration span, Time recently) {
+  return tally.times_late >= kLeastTimesLate && tally.last_late >= recently &&
+         tally.late - tally.worst >= kLeastShareLost * span && 3 * tally.waited < tally.late;
+}
+
+}  // namespace
+
+void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& findings) {
+  const Time window_start = inquiry.now - inquiry.policy.page_after;
+  const auto arrival = [](const Call& call) { return *call.operation->started_at; };
+  const auto is_over = [](const Call& call) {
+    return call.operation->started_at && call.operation->completed_at;
+  };
+  std::map<int, Tally> tallies;
+  Time earliest = inquiry.now;
+  for (const Round round : rounds) {
+    if (!needs_all_members(round.front().operation->type) || !std::ranges::all_of(round, is_over)) continue;
+    const auto [first, last] = std::ranges::minmax(round, {}, arrival);
+    if (arrival(last) < window_start) continue;
+    earliest = std::min(earliest, arrival(first));
+    if (arrival(last) - arrival(first) < kLate) continue;
+    for (const Call& call : round) {
+      Tally& tally = tallies[call.rank->rank];
+      tally.waited += arrival(last) - arrival(call);
+      if (const Duration lateness = arrival(call) - arrival(first); lateness >= kLate) {
+        tally.add_late(*call.operation, lateness);
+      }
+    }
+  }
+
+  Verdict verdict{.kind = Kind::straggler, .severity = Severity::info};
+  const Duration span = inquiry.now - earliest;
+  const Tally* slowest = nullptr;
+  for (const auto& [rank, tally] : tallies) {
+    if (!straggles(tally, span, inquiry.now - inquiry.policy.page_after / 3)) continue;
+    verdict.culprits.push_back(rank);
+    if (slowest == nullptr || tally.late > slowest->late) slowest = &tally;
+  }
+  if (slowest == nullptr) return;
+  verdict.operation = *slowest->last_operation;
+  verdict.since = *slowest->first_late;
+  verdict.summary =
+      fmt::format("{} arriving late, by {} on average", ranks_that(verdict.culprits, "keeps", "keep"),
+                  approximate(slowest->late / slowest->times_late));
+  verdict.proof = fmt::format("late {} times in {}, which kept the others waiting for {}",
+                              slowest->times_late, approximate(span), approximate(slowest->late));
+  verdict.next_step =
+      "compare its GPU's clocks and temperature, and the size of its input, with the other ranks'";
+  findings.verdicts.push_back(std::move(verdict));
+}
+
+}  // namespace ncclwatch::diagnose

@@ -1,0 +1,3 @@
+ncclwatch_part(incident
+  SOURCES store.cpp tracker.cpp
+  USES model)

@@ -1,0 +1,90 @@
+#include "daemon/incident/store.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "daemon/model/json.h"
+
+namespace ncclwatch::incident {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kIncidentFile = "incident.json";
+constexpr std::uintmax_t kLargestDump = std::uintmax_t{1} << 30;
+
+[[noreturn]] void fail(std::string_view action, const fs::path& path, int error) {
+  throw std::system_error(error, std::generic_category(), fmt::format("cannot {} {}", action, path.string()));
+}
+
+// No fsync: a report is needed at once, and a node that is being reset has a sick disk too often.
+void replace(const fs::path& path, std::string_view content) {
+  const fs::path partial = path.string() + ".partial";
+  std::ofstream file(partial, std::ios::binary);
+  file << content;
+  file.close();
+  if (!file || std::rename(partial.c_str(), path.c_str()) != 0) {
+    const int error = errno;
+    unlink(partial.c_str());
+    fail("write", path, error);
+  }
+}
+
+}  // namespace
+
+fs::path store(const fs::path& dump_dir, const model::Incident& incident, std::string_view report) {
+  fs::path folder = dump_dir / incident.id;
+  std::error_code error;
+  fs::create_directories(dump_dir, error);
+  if (error) fail("create", dump_dir, error.value());
+  if (mkdir(folder.c_str(), S_IRWXU | S_IRGRP | S_IXGRP) != 0 && errno != EEXIST)
+    fail("create", folder, errno);
+  replace(folder / kIncidentFile, model::to_json(incident) + "\n");
+  replace(folder / "report.txt", report);
+  return folder;
+}
+
+std::vector<fs::path> find_dumps(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) fail("read", path, error.value());
+  if (!fs::is_directory(status)) return {path};
+  if (fs::exists(path / kIncidentFile, error)) return {path / kIncidentFile};
+
+  std::vector<fs::path> files;
+  const fs::directory_iterator entries(path, error);
+  if (error) fail("read", path, error.value());
+  for (const fs::directory_entry& entry : entries) {
+    // Other users' incidents are not readable, and are passed over.
+    if (fs::exists(entry.path() / kIncidentFile, error)) files.push_back(entry.path() / kIncidentFile);
+  }
+  // Ids begin with the time.
+  std::ranges::sort(files);
+  return files;
+}
+
+model::Incident load(const fs::path& file) {
+  std::error_code no_size;
+  if (const auto size = fs::file_size(file, no_size); !no_size && size > kLargestDump) {
+    throw std::runtime_error(fmt::format("cannot read {}: it is larger than 1 GiB", file.string()));
+  }
+  const std::ifstream stream(file, std::ios::binary);
+  if (!stream) fail("read", file, errno);
+  std::ostringstream text;
+  text << stream.rdbuf();
+  try {
+    return model::incident_from_json(text.view());
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("cannot read {}: {}", file.string(), error.what()));
+  }
+}
+
+}  // namespace ncclwatch::incident

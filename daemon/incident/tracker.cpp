@@ -1,0 +1,221 @@
+#include "daemon/incident/tracker.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+#include <utility>
+
+namespace ncclwatch::incident {
+namespace {
+
+using namespace model;
+using namespace std::chrono_literals;
+
+// A new conclusion replaces an incident's once it has held this long. A job that recovers or is
+// taken down passes through states that mean nothing.
+constexpr Duration kSettle = 300ms;
+// A stall's incident is resolved after this long without a verdict.
+constexpr Duration kRecovery = 500ms;
+// After a longer gap between ticks, the daemon was frozen, and probably the job with it.
+constexpr Duration kLongestTick = 5s;
+constexpr std::size_t kLongestJobIdInName = 48;
+
+void remember(History& history, int rank, Sign sign, Time now) {
+  auto signs = std::ranges::lower_bound(history.signs, rank, {}, &LastSigns::rank);
+  if (signs == history.signs.end() || signs->rank != rank)
+    signs = history.signs.insert(signs, {.rank = rank});
+  signs->any_at = now;
+  if (sign == Sign::strong) signs->strong_at = now;
+}
+
+bool same_conclusion(const Verdict& one, const Verdict& other) {
+  return one.kind == other.kind && one.culprits == other.culprits;
+}
+
+// Whether `next` explains the incident better than `current`, or is only what became of it.
+bool supersedes(const Verdict& next, const Verdict& current) {
+  if (current.kind == Kind::mismatch) {
+    // What differs later is a consequence; but members that come late can change the minority.
+    return next.kind == Kind::mismatch && next.operation->comm == current.operation->comm &&
+           next.operation->seq == current.operation->seq;
+  }
+  if (next.kind == Kind::rank_gone && current.severity != Severity::info) {
+    // The victims of a hang time out or are killed, and must not take the blame for it.
+    return std::ranges::find_first_of(next.culprits, current.culprits) != next.culprits.end();
+  }
+  if (next.kind == Kind::waiting && current.kind == Kind::waiting) {
+    // The awaited ranks arrive one by one.
+    return next.culprits == current.culprits || !std::ranges::includes(current.culprits, next.culprits);
+  }
+  return current.severity != Severity::critical || next.severity == Severity::critical;
+}
+
+// A straggler and a stall are different matters, and so are a page and the healthy wait after it.
+bool ends_incident(const Verdict& next, const Incident& incident) {
+  if ((next.kind == Kind::straggler) != (incident.verdict.kind == Kind::straggler)) return true;
+  if (incident.verdict.kind == Kind::mismatch) return next.kind != Kind::mismatch && next.proven;
+  return incident.severity == Severity::critical && next.kind == Kind::waiting;
+}
+
+// Stacks arrive within seconds of an incident. After that, ever fewer refreshes are worth a write.
+Duration refresh_interval(Duration age) {
+  return std::clamp<Duration>(age / 4, 500ms, 10min);
+}
+
+// A mismatch that does not hang soon scrolls out of sight, and its page must outlast a scrape.
+Duration lingering_of(const Incident& incident) {
+  const Kind kind = incident.verdict.kind;
+  return kind == Kind::mismatch || kind == Kind::straggler
+             ? page_after_for(incident.policy, incident.job.page_after)
+             : kRecovery;
+}
+
+Incident with_state(Incident incident, const Snapshot& snapshot, const Job& job, const Policy& policy,
+                    const History& history, const Verdict& verdict) {
+  incident.verdict = verdict;
+  incident.severity = std::max(incident.severity, verdict.severity);
+  incident.node = snapshot.node;
+  incident.captured_at = snapshot.taken_at;
+  incident.wall_offset = snapshot.wall_offset;
+  incident.job = job.info;
+  incident.policy = policy;
+  incident.history = history;
+  incident.nodes = job.nodes;
+  incident.ranks = job.ranks;
+  return incident;
+}
+
+}  // namespace
+
+void Tracker::begin_tick(const Snapshot& snapshot) {
+  const auto previous = std::exchange(last_tick_, snapshot.taken_at);
+  if (!previous || snapshot.taken_at - *previous <= kLongestTick) return;
+  for (const Job& job : snapshot.jobs) {
+    Watch& watch = watches_[job.info.key];
+    // A hang that was known before the gap goes on being one.
+    if (watch.incident && watch.incident->verdict.severity != Severity::info) continue;
+    for (const Rank& rank : job.ranks) remember(watch.history, rank.rank, Sign::strong, snapshot.taken_at);
+  }
+}
+
+History Tracker::history_of(const Job& job) const {
+  const auto found = watches_.find(job.info.key);
+  return found != watches_.end() ? found->second.history : History();
+}
+
+void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& policy,
+                     const std::optional<Verdict>& verdict) {
+  const Time now = snapshot.taken_at;
+  Watch& watch = watches_[job.info.key];
+  const Verdict none;
+  const Verdict& latest = verdict ? *verdict : none;
+  if (latest.kind != watch.latest_kind || latest.culprits != watch.latest_culprits) {
+    watch.latest_kind = latest.kind;
+    watch.latest_culprits = latest.culprits;
+    watch.latest_since = now;
+    watch.straggling_since = latest.since;
+  }
+  // A snapshot holds only the last operations, so the window of a straggler is kept here.
+  const bool is_brief = latest.kind == Kind::straggler &&
+                        now - *watch.straggling_since < page_after_for(policy, job.info.page_after);
+  if (latest.kind != Kind::none && !is_brief) follow(watch, snapshot, job, policy, latest);
+
+  if (watch.incident && (has_ended(job) || now - watch.last_confirmed_at >= lingering_of(*watch.incident))) {
+    resolve(watch, now);
+  }
+  for (const Excuse& excuse : latest.excuses) remember(watch.history, excuse.rank, excuse.sign, now);
+}
+
+void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, const Policy& policy,
+                     const Verdict& verdict) {
+  const Time now = snapshot.taken_at;
+  const bool has_settled = now - watch.latest_since >= kSettle;
+  if (watch.incident && ends_incident(verdict, *watch.incident)) {
+    // A straggler is no reason to cut a lingering page short.
+    if (verdict.kind == Kind::straggler || (!has_settled && verdict.severity == Severity::info)) return;
+    resolve(watch, now);
+  }
+  if (!watch.incident) {
+    Incident incident{.id = new_id(snapshot, job), .opened_at = now};
+    if (verdict.severity != Severity::info && !verdict.held) incident.alerted_at = now;
+    watch.severity_since = watch.last_confirmed_at = now;
+    publish(watch, Change::opened, with_state(incident, snapshot, job, policy, watch.history, verdict));
+    return;
+  }
+
+  const Incident& open = *watch.incident;
+  if (open.verdict.kind != Kind::mismatch || verdict.severity != Severity::info)
+    watch.last_confirmed_at = now;
+  const bool is_graver = verdict.severity > open.severity;
+  const bool is_same = same_conclusion(verdict, open.verdict) && verdict.severity == open.verdict.severity;
+  if (is_graver) watch.severity_since = now;
+  const bool replaces = supersedes(verdict, open.verdict) && (is_graver || is_same || has_settled);
+  const Verdict& kept = replaces ? verdict : open.verdict;
+  const bool is_held = kept.held && now - watch.severity_since < policy.page_hold;
+  const bool starts_alerting = !open.alerted_at && kept.severity != Severity::info && !is_held;
+  const bool is_due = !is_same || now - open.captured_at >= refresh_interval(now - watch.severity_since);
+  if (!starts_alerting && !(replaces && is_due)) return;
+
+  Change change = replaces && !is_same ? Change::sharpened : Change::refreshed;
+  if (starts_alerting || (replaces && is_graver)) change = Change::escalated;
+  Incident incident = replaces ? with_state(open, snapshot, job, policy, watch.history, verdict) : open;
+  if (starts_alerting) incident.alerted_at = now;
+  // A warning that a held page replaces must not let that page through early.
+  if (replaces && is_graver && is_held) incident.alerted_at.reset();
+  publish(watch, change, std::move(incident));
+}
+
+void Tracker::publish(Watch& watch, Change change, Incident incident) {
+  watch.incident = std::make_shared<const Incident>(std::move(incident));
+  events_.push_back({change, watch.incident});
+}
+
+void Tracker::resolve(Watch& watch, Time now) {
+  Incident incident = *watch.incident;
+  const Verdict& verdict = incident.verdict;
+  if (verdict.severity != Severity::info && verdict.after_startup && !verdict.proven) {
+    Duration& longest = watch.history.longest_recovered_wait;
+    longest = std::max(longest, watch.last_confirmed_at - verdict.since);
+  }
+  incident.state = IncidentState::resolved;
+  incident.resolved_at = now;
+  publish(watch, Change::resolved, std::move(incident));
+  watch.incident.reset();
+}
+
+std::vector<Event> Tracker::end_tick(const Snapshot& snapshot) {
+  std::set<std::string_view> present;
+  for (const Job& job : snapshot.jobs) present.insert(job.info.key);
+  for (auto& [key, watch] : watches_) {
+    if (watch.incident && !present.contains(key)) resolve(watch, snapshot.taken_at);
+  }
+  std::erase_if(watches_, [&present](const auto& entry) { return !present.contains(entry.first); });
+  return std::exchange(events_, {});
+}
+
+IncidentPtr Tracker::open_incident(const std::string& job_key) const {
+  const auto found = watches_.find(job_key);
+  return found != watches_.end() ? found->second.incident : nullptr;
+}
+
+Incident Tracker::capture(const Snapshot& snapshot, const Job& job, const Policy& policy,
+                          const std::optional<Verdict>& verdict) {
+  const Time now = snapshot.taken_at;
+  const Incident record{
+      .id = new_id(snapshot, job), .state = IncidentState::resolved, .opened_at = now, .resolved_at = now};
+  return with_state(record, snapshot, job, policy, history_of(job), verdict.value_or(healthy_verdict(now)));
+}
+
+std::string Tracker::new_id(const Snapshot& snapshot, const Job& job) {
+  const std::string second = format_utc(snapshot.taken_at, snapshot.wall_offset, "%Y%m%dT%H%M%SZ");
+  if (std::exchange(id_second_, second) != second) id_counts_.clear();
+  std::string name = job.info.id.substr(0, kLongestJobIdInName);
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
+  const int count = ++id_counts_[name];
+  return count == 1 ? fmt::format("{}-{}", second, name) : fmt::format("{}-{}.{}", second, name, count);
+}
+
+}  // namespace ncclwatch::incident

@@ -1,0 +1,3 @@
+ncclwatch_part(render
+  SOURCES details.cpp stacks.cpp summary.cpp
+  USES model)

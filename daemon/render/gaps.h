@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemon/model/incident.h"
+
+namespace ncclwatch::render {
+
+// What could not be read and why, with the ranks that it concerns; none, for the node's own.
+inline auto gaps_in(const model::Incident& incident) {
+  std::map<std::pair<std::string, std::string>, std::vector<int>> gaps;
+  for (const model::NodeEvidence& node : incident.nodes) {
+    for (const model::Gap& gap : node.gaps) gaps[{gap.what, gap.reason}];
+  }
+  for (const model::Rank& rank : incident.ranks) {
+    std::vector<model::Gap> own = rank.gaps;
+    if (rank.evidence) own.insert(own.end(), rank.evidence->gaps.begin(), rank.evidence->gaps.end());
+    for (const model::Gap& gap : own) {
+      std::vector<int>& ranks = gaps[{gap.what, gap.reason}];
+      if (ranks.empty() || ranks.back() != rank.rank) ranks.push_back(rank.rank);
+    }
+  }
+  return gaps;
+}
+
+}  // namespace ncclwatch::render

@@ -1,0 +1,303 @@
+#include <gmock/gmock.h>
+
+#include "tests/unit/diagnose/scene.h"
+
+// Which kind and which culprit, for each fault and for its healthy twin.
+namespace ncclwatch::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+const std::string kWarm = "*: 4x AllReduce 1024 f32; sync\n";
+const std::vector<std::vector<int>> kTwoWorlds{{0, 1, 2, 3}, {0, 1, 2, 3}};
+
+TEST(Transport, TheFirstCollectiveBlamesNobodyAndSuspectsPeerToPeer) {
+  const Verdict verdict = *stalled_transport(2, "sync", "AllGather 1 i64").verdict_after(11s);
+  EXPECT_EQ(conclusion(verdict), "warning transport_stuck");
+  EXPECT_THAT(verdict.summary,
+              AllOf(HasSubstr("AllGather #1"), HasSubstr("ranks 0-1"), HasSubstr("no rank is at fault")));
+  EXPECT_THAT(verdict.next_step,
+              AllOf(HasSubstr("NCCL_P2P_DISABLE=1"), HasSubstr("ACS"), HasSubstr("IOMMU")));
+}
+
+TEST(Transport, MidRunItPointsAtThePortWhoseCountersMoved) {
+  Scene scene = stalled_transport(2, "3x AllReduce 8 f32; sync", "AllReduce 8 f32");
+  EXPECT_THAT(scene.verdict_after(61s)->next_step, HasSubstr("last checkpoint"));
+  scene.job.nodes = {{"node", {{"mlx5_0/1", "ACTIVE", {}}, {"mlx5_1/1", "DOWN", {"link_downed +1"}}}}};
+  EXPECT_THAT(scene.verdict_after(61s)->next_step, HasSubstr("mlx5_1/1"));
+}
+
+TEST(Transport, OnlyAHardwareXidNamesARank) {
+  Scene scene = stalled_transport(2, "sync", "AllReduce 8 f32");
+  scene.evidence(1).gpu = {.xid_lines = {"NVRM: Xid (PCI:0000:3b:00): 63, pid=1, Row Remapper"}};
+  EXPECT_EQ(scene.after(61s), "critical transport_stuck");
+  scene.evidence(1).gpu->xid_lines.emplace_back(
+      "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.");
+  EXPECT_EQ(scene.after(61s), "critical transport_stuck 1");
+}
+
+TEST(Transport, AnErrorIsProofAndOnlyALocalOneNamesARank) {
+  Scene scene = stalled_transport(3, "sync", "AllReduce 8 f32");
+  scene.job.ranks[0].communicators[0].error = 6;
+  EXPECT_EQ(scene.after(1s), "critical transport_stuck");
+  scene.job.ranks[2].communicators[0].error = 2;
+  EXPECT_EQ(scene.after(1s), "critical transport_stuck 2");
+  EXPECT_TRUE(scene.verdict_after(1s)->held);
+}
+
+TEST(Transport, ARankStoppedInsideTheOperationIsTheCause) {
+  Scene scene = stalled_transport(3, "sync", "AllReduce 8 f32");
+  scene.evidence(1).stopped = true;
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 1");
+}
+
+TEST(Transport, ARankThatNeverReturnsFromNcclIsNamedButNotDrained) {
+  Scene scene = stalled_transport(3, "sync", "AllGather 8 f32");
+  scene.job.ranks[2].operations.back().returned_at.reset();
+  EXPECT_EQ(scene.after(61s), "critical transport_stuck 2");
+  EXPECT_THAT(scene.verdict_after(61s)->next_step, HasSubstr("do not drain"));
+}
+
+TEST(Transport, SettingsThatDifferAreNoted) {
+  Scene scene = stalled_transport(3, "sync", "AllReduce 8 f32");
+  EXPECT_THAT(scene.verdict_after(11s)->notes, ElementsAre());
+  scene.job.ranks[1].nccl_version = "2.19.3";
+  scene.job.ranks[2].environment = {{"NCCL_ALGO", "Tree"}, {"NCCL_HOSTID", "a"}, {"RANK", "2"}};
+  EXPECT_THAT(scene.verdict_after(11s)->notes,
+              ElementsAre("NCCL's version differs: 2.19.3 on rank 1; 2.28.9 on ranks 0,2",
+                          "NCCL_ALGO differs: Tree on rank 2; unset on ranks 0-1"));
+}
+
+TEST(HostStuck, FollowsAChainOfVictimsAcrossCommunicators) {
+  const Scene scene(
+      4, "1: block\n0: AllReduce 8 f32 on=1; sync\n0,2: AllReduce 8 f32 on=2; sync\n*: AllReduce 8 f32",
+      {{0, 1}, {0, 2}});
+  const Verdict verdict = *scene.verdict_after(61s);
+  EXPECT_EQ(conclusion(verdict), "critical host_stuck 1");
+  EXPECT_EQ(verdict.waiting.size(), 3);
+}
+
+TEST(HostStuck, NamesTheChildAndItsMount) {
+  Scene scene(2, "1: block\n0: AllReduce 8 f32");
+  scene.evidence(1).children = {
+      {.pid = 7, .state = "D", .wait = Wait::file_read, .target = "/data/a.tar", .mount = "/data (nfs)"}};
+  const Verdict verdict = *scene.verdict_after(61s);
+  EXPECT_THAT(verdict.summary, HasSubstr("pid 7, that is blocked reading /data/a.tar on /data (nfs)"));
+  EXPECT_THAT(verdict.next_step, HasSubstr("the mount /data (nfs)"));
+}
+
+TEST(HostStuck, ABroadcastWaitsOnlyForItsRoot) {
+  EXPECT_EQ(Scene(3, "0,1: block\n2: Broadcast 8 f32 peer=0").after(61s), "critical host_stuck 0");
+}
+
+TEST(HostStuck, AGroupHeldByOnePeerIsNoFaultOfTheTransport) {
+  EXPECT_EQ(Scene(3, "2: block\n0: Recv 8 f32 peer=1 + Recv 8 f32 peer=2\n1: Send 8 f32 peer=0").after(61s),
+            "critical host_stuck 2");
+}
+
+TEST(HostStuck, IsFoundFromHostCallsAlone) {
+  Scene scene(3, kWarm + "1: block\n0,2: AllReduce 1024 f32");
+  for (Rank& rank : scene.job.ranks) {
+    rank.tracking = Tracking::host_only;
+    for (Operation& operation : rank.operations) {
+      operation.gpu_observed = false;
+      operation.started_at = operation.completed_at = std::nullopt;
+    }
+  }
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 1");
+}
+
+TEST(DeviceStuck, NamesTheRankWhoseStreamNeverArrives) {
+  EXPECT_EQ(Scene(3, "1: kernel\n*: AllReduce 8 f32; AllReduce 8 f32").after(61s), "critical device_stuck 1");
+}
+
+TEST(DeviceStuck, IsNotAStreamBehindAnotherCollective) {
+  const Scene scene(3, "0: block\n1: AllReduce 8 f32 on=1; join stream=1\n1,2: AllReduce 8 f32 on=2 stream=1",
+                    {{0, 1}, {1, 2}});
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 0");
+}
+
+TEST(Graphs, AMissingReplayIsTheGpusFaultOnlyIfTheHostWaitsForIt) {
+  Scene scene(2, "*: 3x AllReduce 8 f32 site=1; sync\n0: AllReduce 8 f32 site=1");
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 1");
+  scene.evidence(1).waits_for_gpu = true;
+  EXPECT_EQ(scene.after(61s), "critical device_stuck 1");
+}
+
+TEST(RankGone, IsProvenOnceAWaiterOutlivesIt) {
+  const Scene scene(3, kWarm + "2: exit\n0,1: AllReduce 1024 f32");
+  EXPECT_EQ(scene.after(400ms), "healthy");
+  EXPECT_EQ(scene.after(600ms), "critical rank_gone 2");
+}
+
+TEST(RankGone, IsNoFaultIfNobodyWaitsForIt) {
+  EXPECT_EQ(Scene(2, "0: Send 8 f32 peer=1; sync; exit\n1: sleep 5s; Recv 8 f32 peer=0").after(20s),
+            "healthy");
+  EXPECT_EQ(Scene(2, kWarm + "0: AllReduce 1024 f32\n*: exit").after(20s), "healthy");
+}
+
+TEST(RankGone, CoversARankKilledInsideTheOperation) {
+  Scene scene = stalled_transport(3, "sync", "AllReduce 8 f32");
+  scene.job.ranks[1].exited_at = scene.stopped_at;
+  scene.evidence(1).exit = {.signal = 9, .oom_killed = true};
+  EXPECT_EQ(scene.after(1s), "critical rank_gone 1");
+  EXPECT_THAT(scene.verdict_after(1s)->summary, HasSubstr("lack of memory"));
+}
+
+TEST(RankGone, CoversTeardown) {
+  EXPECT_EQ(Scene(3, kWarm + "2: Destroy\n0,1: AllReduce 1024 f32").after(1s), "critical rank_gone 2");
+  EXPECT_EQ(Scene(3, kWarm + "*: Destroy").after(100s), "healthy");
+}
+
+TEST(RankGone, BlamesTheFirstToLeaveAndNotThoseItTookDown) {
+  const Scene scene(
+      3, "0: exit\n1: AllReduce 8 f32 on=1; sleep 100ms; abort on=1; exit\n2: AllReduce 8 f32 on=2",
+      {{0, 1}, {1, 2}});
+  EXPECT_EQ(scene.after(1s), "critical rank_gone 0");
+  EXPECT_EQ(Scene(4, kWarm + "1,2: exit\n3: sleep 2s; exit\n0: AllReduce 1024 f32").after(1s),
+            "critical rank_gone 1-2");
+}
+
+TEST(Mismatch, BlamesWhoBrokeThePatternEvenIfThatIsTheMajority) {
+  const Scene scene(4,
+                    "*: 5x AllGather 8 f32; AllGather 99 f32; sync\n0: AllGather 8 f32\n*: AllGather 99 f32");
+  EXPECT_EQ(scene.after(0s), "critical mismatch 1-3");
+  EXPECT_EQ(scene.verdict_after(0s)->operation->seq, 11);
+}
+
+TEST(Mismatch, PrefersTheLongestPatternToTheShortest) {
+  const std::string step = "ReduceScatter 8 f32; ReduceScatter 8 f32; ReduceScatter 8 f32";
+  const Scene scene(
+      2, "*: 4x " + step + "; AllReduce 1 f32\n*: " + step + "\n1: ReduceScatter 8 f32\n*: AllReduce 1 f32");
+  EXPECT_EQ(scene.after(0s), "critical mismatch 1");
+}
+
+TEST(Mismatch, WithoutAPatternBlamesTheMinorityOrAll) {
+  EXPECT_EQ(Scene(3, "1: AllReduce 8 f64\n0,2: AllReduce 8 f32").after(0s), "critical mismatch 1");
+  EXPECT_EQ(Scene(2, "1: AllReduce 8 f64\n0: AllReduce 8 f32").after(0s), "critical mismatch 0-1");
+}
+
+TEST(Mismatch, GivesLateMembersAMomentToFormAMajority) {
+  const Scene scene(3, "0: AllReduce 8 f64\n1: AllReduce 8 f32");
+  EXPECT_EQ(scene.after(100ms), "healthy");
+  EXPECT_EQ(scene.after(600ms), "critical mismatch 0-1");
+}
+
+TEST(Mismatch, IsFoundWhenNothingHangsAndLaterForgotten) {
+  const Scene scene(3, kWarm + "2: AllReduce 1024 f32 op=max\n0,1: AllReduce 1024 f32\n*: sync; Destroy");
+  EXPECT_EQ(scene.after(0s), "critical mismatch 2");
+  EXPECT_EQ(scene.after(61s), "healthy");
+}
+
+TEST(Mismatch, ComparesWhatNcclNeedsToAgree) {
+  EXPECT_EQ(Scene(2, "0: AllGather 8 f32\n1: AllGather 32 u8").after(1s), "healthy");
+  EXPECT_EQ(Scene(2, "0: AllReduce 8 f32\n1: AllReduce 8 i32").after(1s), "critical mismatch 0-1");
+  EXPECT_EQ(Scene(2, "0: AllReduce 8 f32 op=custom\n1: AllReduce 8 f32").after(1s), "healthy");
+  EXPECT_EQ(Scene(2, "0: Send 8 f32 peer=1\n1: Recv 4 f64 peer=0").after(1s), "healthy");
+  EXPECT_EQ(Scene(2, "0: Send 8 f32 peer=1\n1: Recv 9 f32 peer=0").after(1s), "critical mismatch 0-1");
+  EXPECT_EQ(Scene(3, "0,1: Broadcast 8 f32 peer=0\n2: Broadcast 8 f32 peer=2").after(1s),
+            "critical mismatch 2");
+}
+
+TEST(Mismatch, ComparesAGroupAsAMultiset) {
+  const std::string first = "0: AllReduce 8 f32 + AllReduce 16 f32\n";
+  EXPECT_EQ(Scene(2, first + "1: AllReduce 16 f32 + AllReduce 8 f32").after(1s), "healthy");
+  EXPECT_EQ(Scene(2, first + "1: AllReduce 16 f32").after(1s), "healthy");
+  EXPECT_EQ(Scene(2, first + "1: AllReduce 16 f32 + AllReduce 9 f32").after(1s), "critical mismatch 0-1");
+}
+
+TEST(Mismatch, CallsThatOverlapFromTwoThreadsHaveNoOrder) {
+  Scene scene(2, "0: AllReduce 8 f32; AllReduce 16 f32\n1: AllReduce 16 f32; AllReduce 8 f32");
+  std::vector<Operation>& calls = scene.job.ranks[1].operations;
+  calls[1].thread = 999;
+  EXPECT_EQ(scene.after(1s), "critical mismatch 0-1");
+  calls[0].returned_at = calls[1].returned_at;
+  EXPECT_EQ(scene.after(1s), "healthy");
+}
+
+TEST(Deadlock, StreamOrderAloneIsProof) {
+  const std::string step = "AllReduce 8 f32 on=1; AllReduce 9 f32 on=2";
+  Scene scene(4, "*: 3x " + step + "\n0-2: " + step + "\n3: AllReduce 9 f32 on=2; AllReduce 8 f32 on=1",
+              kTwoWorlds);
+  EXPECT_EQ(scene.after(400ms), "healthy");
+  const Verdict verdict = *scene.verdict_after(600ms);
+  EXPECT_EQ(conclusion(verdict), "critical deadlock 3");
+  ASSERT_EQ(verdict.cycle.size(), 2);
+  EXPECT_EQ(verdict.cycle[0].rank, 3);
+  EXPECT_EQ(verdict.cycle[0].waits_for, verdict.cycle[1].rank);
+  EXPECT_EQ(verdict.cycle[1].waits_for, 3);
+
+  scene.job.ranks[3].observed_at = scene.stopped_at;
+  EXPECT_EQ(scene.after(600ms), "healthy") << "a stale poller proves nothing";
+}
+
+TEST(Deadlock, ThroughTheHostWaitsForTheTimers) {
+  const Scene scene(4, "0-2: AllReduce 8 f32 on=1; sync\n3: AllReduce 9 f32 on=2; sync", kTwoWorlds);
+  EXPECT_EQ(scene.after(9s), "healthy");
+  EXPECT_EQ(scene.after(11s), "warning deadlock 3");
+  EXPECT_EQ(scene.after(61s), "critical deadlock 3");
+}
+
+TEST(Deadlock, BothSendFirstUnlessGrouped) {
+  const auto program = [](const std::string& glue) {
+    return "0: Send 9999999 f32 peer=1" + glue + "Recv 9999999 f32 peer=1\n1: Send 9999999 f32 peer=0" +
+           glue + "Recv 9999999 f32 peer=0";
+  };
+  EXPECT_EQ(Scene(2, program("; ")).after(1s), "critical deadlock 0-1");
+  EXPECT_EQ(Scene(2, program(" + ")).after(1s), "healthy");
+}
+
+TEST(Deadlock, InTeardown) {
+  const Scene scene(3, "0: Destroy on=1\n1: Destroy on=2\n2: Destroy on=3", {{0, 1}, {1, 2}, {0, 2}});
+  EXPECT_EQ(scene.after(61s), "critical deadlock 0-2");
+  EXPECT_THAT(scene.verdict_after(61s)->next_step, HasSubstr("no collective is pending"));
+}
+
+TEST(Deadlock, IsNotPresumedOfARankThatMayWaitForAnother) {
+  const Scene scene(
+      3, "2: block\n0: Recv 8 f32 peer=1 on=1 stream=1; AllReduce 8 f32 on=2\n1: AllReduce 8 f32 on=3",
+      {{0, 1}, {0, 2}, {0, 1}});
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 2");
+}
+
+TEST(InitStuck, NamesTheAbsentRanks) {
+  EXPECT_EQ(Scene(3, "1: block\n0,2: Init").after(61s), "critical init_stuck 1");
+  EXPECT_EQ(Scene(3, "1: exit\n0,2: Init").after(1s), "critical rank_gone 1");
+  EXPECT_EQ(Scene(3, "1: block\n0,2: Split").after(61s), "critical init_stuck 1");
+  EXPECT_EQ(Scene(4, "0,1: AllReduce 8 f32\n2,3: Split").after(61s), "critical init_stuck 0-1");
+}
+
+TEST(InitStuck, NamesTheAbsentMemberOfASubgroupOnlyIfJustOneRankCanBeIt) {
+  EXPECT_EQ(Scene(4, "0,1: Init on=1\n2: block\n3: AllReduce 8 f32", {{0, 1, 2}}).after(61s),
+            "critical init_stuck 2");
+  Scene scene(4, "0,1: Init on=1\n2,3: block", {{0, 1, 2}});
+  EXPECT_EQ(scene.after(61s), "critical init_stuck");
+  scene.evidence(3).stack_moving = true;
+  EXPECT_EQ(scene.after(61s), "info waiting 3");
+}
+
+TEST(InitStuck, BlamesNobodyIfAllHaveCalled) {
+  const Verdict verdict = *stalled_transport(2, "sync", "Init").verdict_after(61s);
+  EXPECT_EQ(conclusion(verdict), "critical init_stuck");
+  EXPECT_THAT(verdict.next_step, HasSubstr("NCCL_SOCKET_IFNAME"));
+}
+
+TEST(InitStuck, AFailedCreationPagesOnlyIfOthersWait) {
+  Scene scene = stalled_transport(2, "sync", "Init");
+  const auto fail = [&scene](Rank& rank) {
+    rank.communicators[0].state = CommState::failed;
+    rank.communicators[0].error = 2;
+    rank.operations[0].returned_at = rank.operations[0].completed_at = scene.stopped_at;
+  };
+  fail(scene.job.ranks[1]);
+  EXPECT_EQ(scene.after(1s), "critical init_stuck 1");
+  fail(scene.job.ranks[0]);
+  scene.job.ranks[0].gpu = scene.job.ranks[1].gpu;
+  EXPECT_EQ(scene.after(1s), "warning init_stuck 0-1");
+  EXPECT_THAT(scene.verdict_after(1s)->proof, HasSubstr("the same GPU"));
+}
+
+}  // namespace
+}  // namespace ncclwatch::test
