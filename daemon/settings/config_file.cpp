@@ -1,0 +1,139 @@
+#include "daemon/settings/config_file.h"
+
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <map>
+#include <stdexcept>
+#include <system_error>
+
+#include "daemon/model/text.h"
+#include "daemon/settings/suggest.h"
+
+namespace ncclwatch::settings {
+namespace {
+
+constexpr std::size_t kLargestFile = 256 * 1024;
+
+// The first option of a section, or null if `name` is no section.
+const Option* first_in_section(const std::string& name) {
+  const auto found = std::ranges::find_if(
+      options(), [&](const Option& option) { return option.key.starts_with(name + "."); });
+  return found == options().end() ? nullptr : &*found;
+}
+
+std::string advice_for_unknown(const std::string& key) {
+  std::vector<std::string> keys;
+  std::vector<std::string> names;
+  for (const Option& option : options()) {
+    keys.emplace_back(option.key);
+    names.emplace_back(option.key);
+    names.emplace_back(option.key.substr(0, option.key.find('.')));
+  }
+  const auto nearest = suggest(key, names);
+  if (!nearest) return fmt::format("the keys are {}", fmt::join(keys, ", "));
+  const std::size_t dot = nearest->find('.');
+  if (dot != std::string::npos) {
+    return fmt::format(R"(did you mean "{}", indented under "{}:"?)", nearest->substr(dot + 1),
+                       nearest->substr(0, dot));
+  }
+  const bool in_section = key.find('.') != std::string::npos;
+  return fmt::format("did you mean \"{}\"{}?", *nearest, in_section ? ", not indented" : "");
+}
+
+class Reader {
+ public:
+  explicit Reader(const std::string& file_name) : file_name_(model::printable(file_name)) {}
+
+  std::vector<Assignment> read(const std::string& yaml) {
+    try {
+      for (const YAML::Node& document : YAML::LoadAll(yaml)) read_document(document);
+    } catch (const YAML::Exception& error) {
+      refuse(error.mark, fmt::format("this is not YAML ({}); write \"key: value\" on each line, indent with "
+                                     "spaces, and quote a value that has punctuation",
+                                     model::printable(error.msg)));
+    }
+    return assignments_;
+  }
+
+ private:
+  std::string place(const YAML::Mark& mark) const { return fmt::format("{}:{}", file_name_, mark.line + 1); }
+
+  [[noreturn]] void refuse(const YAML::Mark& mark, const std::string& problem) const {
+    throw std::runtime_error(fmt::format("{}: {}", place(mark), problem));
+  }
+
+  void read_document(const YAML::Node& document) {
+    if (document.IsNull()) return;
+    if (!document.IsMap()) {
+      refuse(document.Mark(), "this is not a key and a value; write them like \"stall_after: 10s\"");
+    }
+    read_entries(document, "");
+  }
+
+  void read_entries(const YAML::Node& entries, const std::string& prefix) {
+    for (const auto& entry : entries) {
+      const YAML::Mark mark = entry.first.Mark();
+      const std::string key = prefix + entry.first.Scalar();
+      // yaml-cpp would silently keep the first of two.
+      if (const auto [first, is_new] = lines_.emplace(key, mark.line + 1); !is_new) {
+        refuse(mark, fmt::format("\"{}\" is already on line {}; keep only one", key, first->second));
+      }
+      if (const Option* option = find_option(key)) {
+        read_value(*option, entry.second, mark);
+      } else if (const Option* member = first_in_section(key)) {
+        read_section(key, *member, entry.second, mark);
+      } else {
+        refuse(mark, fmt::format("unknown key \"{}\"; {}", model::printable(key), advice_for_unknown(key)));
+      }
+    }
+  }
+
+  void read_section(const std::string& name, const Option& member, const YAML::Node& content,
+                    const YAML::Mark& mark) {
+    if (content.IsNull()) return;
+    if (!content.IsMap()) {
+      refuse(mark, fmt::format(R"("{}" is a section; indent its keys below it, like "{}: {}")", name,
+                               member.key.substr(name.size() + 1), member.get({})));
+    }
+    read_entries(content, name + ".");
+  }
+
+  void read_value(const Option& option, const YAML::Node& value, const YAML::Mark& mark) {
+    if (!value.IsScalar()) {
+      refuse(mark, fmt::format(R"("{}" needs one value on its line; write one, or remove the line for "{}")",
+                               option.key, option.get({})));
+    }
+    assignments_.push_back({&option, value.Scalar(), fmt::format("{}: {}", place(mark), option.key)});
+  }
+
+  std::string file_name_;
+  std::map<std::string, int> lines_;
+  std::vector<Assignment> assignments_;
+};
+
+}  // namespace
+
+std::vector<Assignment> parse_config(const std::string& yaml, const std::string& file_name) {
+  return Reader(file_name).read(yaml);
+}
+
+std::vector<Assignment> read_config(const std::filesystem::path& file) {
+  const std::string name = model::printable(file.string());
+  std::ifstream stream(file, std::ios::binary);
+  std::string yaml(kLargestFile + 1, '\0');
+  stream.read(yaml.data(), std::ssize(yaml));
+  if (!stream && !stream.eof())
+    throw std::system_error(errno, std::generic_category(), "cannot read " + name);
+  yaml.resize(stream.gcount());
+  if (yaml.size() > kLargestFile) {
+    throw std::runtime_error(
+        fmt::format("{} is over {} KiB, too large for a configuration file", name, kLargestFile / 1024));
+  }
+  return parse_config(yaml, file.string());
+}
+
+}  // namespace ncclwatch::settings

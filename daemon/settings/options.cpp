@@ -1,0 +1,105 @@
+#include "daemon/settings/options.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "daemon/model/text.h"
+#include "daemon/settings/values.h"
+
+namespace ncclwatch::settings {
+namespace {
+
+using Text = std::string_view;
+
+constexpr std::array kOptions{
+    Option{"socket", "PATH", "Where agents connect; jobs name it in NCCLWATCH_SOCKET",
+           [](Settings& settings, Text value) { settings.socket = parse_socket(value); },
+           [](const Settings& settings) { return settings.socket.string(); }},
+    Option{"dump_dir", "DIR", "Where incidents are stored",
+           [](Settings& settings, Text value) { settings.dump_dir = parse_path(value); },
+           [](const Settings& settings) { return settings.dump_dir.string(); }},
+    Option{"node_name", "NAME", "This node's name in reports; the host name if empty",
+           [](Settings& settings, Text value) { settings.node_name = parse_name(value); },
+           [](const Settings& settings) { return settings.node_name; }},
+    Option{"stall_after", "DURATION", "Time without progress before a warning and a dump",
+           [](Settings& settings, Text value) { settings.policy.stall_after = parse_timer(value); },
+           [](const Settings& settings) { return model::format_duration(settings.policy.stall_after); }},
+    Option{"page_after", "DURATION", "Time without progress before a stall is critical",
+           [](Settings& settings, Text value) { settings.policy.page_after = parse_timer(value); },
+           [](const Settings& settings) { return model::format_duration(settings.policy.page_after); }},
+    Option{"page_hold", "DURATION", "Time that alerts wait for a launcher to end a job that lost a rank",
+           [](Settings& settings, Text value) { settings.policy.page_hold = parse_delay(value); },
+           [](const Settings& settings) { return model::format_duration(settings.policy.page_hold); }},
+    Option{"unwind", "BOOL", "Read the stacks of stalled ranks",
+           [](Settings& settings, Text value) { settings.unwind = parse_switch(value); },
+           [](const Settings& settings) { return fmt::format("{}", settings.unwind); }},
+    Option{"web.listen_address", "HOST:PORT", "Where metrics and health are served; port 0 picks a free one",
+           [](Settings& settings, Text value) { settings.listen_address = parse_listen_address(value); },
+           [](const Settings& settings) { return to_string(settings.listen_address); }},
+    Option{"log.level", "LEVEL", "The least important messages to log: debug, info, warn or error",
+           [](Settings& settings, Text value) { settings.log_level = parse_log_level(value); },
+           [](const Settings& settings) { return std::string(model::name_of(settings.log_level)); }},
+    Option{"path.procfs", "DIR", "Where procfs is mounted",
+           [](Settings& settings, Text value) { settings.procfs = parse_path(value); },
+           [](const Settings& settings) { return settings.procfs.string(); }},
+    Option{"path.sysfs", "DIR", "Where sysfs is mounted",
+           [](Settings& settings, Text value) { settings.sysfs = parse_path(value); },
+           [](const Settings& settings) { return settings.sysfs.string(); }},
+};
+
+const Assignment* last_for(const std::vector<Assignment>& assignments, Text key) {
+  const auto found = std::find_if(assignments.rbegin(), assignments.rend(),
+                                  [key](const Assignment& given) { return given.option->key == key; });
+  return found == assignments.rend() ? nullptr : &*found;
+}
+
+// A timer that was left at its default gives way to one that was set.
+void order_timers(model::Policy& policy, const std::vector<Assignment>& assignments) {
+  if (policy.stall_after <= policy.page_after) return;
+  const Assignment* stall = last_for(assignments, "stall_after");
+  const Assignment* page = last_for(assignments, "page_after");
+  if (stall == nullptr) {
+    policy.stall_after = policy.page_after;
+  } else if (page == nullptr) {
+    policy.page_after = policy.stall_after;
+  } else {
+    throw BadValue(fmt::format(
+        "{}: {} would page before the warning at {} ({}); make it at least as long, or shorten the other",
+        page->origin, page->value, stall->value, stall->origin));
+  }
+}
+
+}  // namespace
+
+std::string Option::flag() const {
+  std::string name = "--" + std::string(key);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+std::span<const Option> options() {
+  return kOptions;
+}
+
+const Option* find_option(std::string_view key) {
+  const auto* found = std::ranges::find(kOptions, key, &Option::key);
+  return found == kOptions.end() ? nullptr : found;
+}
+
+Settings resolve(const std::vector<Assignment>& assignments) {
+  Settings settings;
+  for (const Assignment& given : assignments) {
+    try {
+      given.option->set(settings, given.value);
+    } catch (const std::invalid_argument& error) {
+      throw BadValue(fmt::format("{}: \"{}\" {}", given.origin, model::printable(given.value), error.what()));
+    }
+  }
+  order_timers(settings.policy, assignments);
+  return settings;
+}
+
+}  // namespace ncclwatch::settings

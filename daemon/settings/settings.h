@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "daemon/model/verdict.h"
+
+namespace ncclwatch::settings {
+
+struct ListenAddress {
+  std::string host;        // An IPv4 or IPv6 address.
+  std::uint16_t port = 0;  // Zero asks for any free port.
+
+  bool operator==(const ListenAddress&) const = default;
+};
+
+BOOST_DEFINE_ENUM_CLASS(LogLevel, debug, info, warn, error)
+
+// Everything that a flag or a key sets, with its default. Paths are absolute.
+struct Settings {
+  std::filesystem::path socket = "/run/ncclwatch/agent.sock";
+  std::filesystem::path dump_dir = "/var/lib/ncclwatch";
+  std::string node_name;  // Empty stands for the host name.
+  model::Policy policy;
+  bool unwind = true;
+  ListenAddress listen_address{"127.0.0.1", 19628};
+  LogLevel log_level = LogLevel::info;
+  std::filesystem::path procfs = "/proc";
+  std::filesystem::path sysfs = "/sys";
+};
+
+// Where the daemon that takes agents on `agent_socket` answers the command line.
+std::filesystem::path control_socket_for(const std::filesystem::path& agent_socket);
+
+std::string to_string(const ListenAddress& address);
+
+// Of this release.
+std::string_view version();
+
+}  // namespace ncclwatch::settings

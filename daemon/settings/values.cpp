@@ -1,0 +1,115 @@
+#include "daemon/settings/values.h"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <boost/describe/enum_from_string.hpp>
+#include <cctype>
+#include <charconv>
+#include <stdexcept>
+
+#include "daemon/model/text.h"
+
+namespace ncclwatch::settings {
+namespace {
+
+constexpr std::chrono::milliseconds kShortestTimer{100};
+constexpr std::size_t kLongestName = 253;  // That of a DNS name.
+
+[[noreturn]] void refuse(const std::string& reason) {
+  throw std::invalid_argument(reason);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return lower;
+}
+
+bool is_address(int family, const std::string& host) {
+  in6_addr unused{};
+  return inet_pton(family, host.c_str(), &unused) == 1;
+}
+
+std::string parse_host(const std::string& host) {
+  if (host.empty()) return "0.0.0.0";
+  if (lower_case(host) == "localhost") return "127.0.0.1";
+  if (is_address(AF_INET, host)) return host;
+  if (host.starts_with('[') && host.ends_with(']')) {
+    std::string inner = host.substr(1, host.size() - 2);
+    if (is_address(AF_INET6, inner)) return inner;
+  }
+  refuse("does not start with an IP address; write 127.0.0.1:19628, [::1]:19628, or :19628 for all of IPv4");
+}
+
+}  // namespace
+
+model::Duration parse_delay(std::string_view text) {
+  if (const auto duration = model::parse_duration(lower_case(text))) return *duration;
+  if (model::parse_duration(std::string(text) + "s")) {
+    refuse(fmt::format("has no unit; write {}s for seconds, or use ms, m or h", text));
+  }
+  refuse("is not a duration of up to a year; write a number and one unit, such as 500ms, 10s, 2m or 1.5h");
+}
+
+model::Duration parse_timer(std::string_view text) {
+  const model::Duration duration = parse_delay(text);
+  if (duration < kShortestTimer) {
+    refuse(fmt::format("is too short to measure; write {}ms or more", kShortestTimer.count()));
+  }
+  return duration;
+}
+
+bool parse_switch(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  refuse("is not a switch; write true or false");
+}
+
+std::string parse_name(std::string_view text) {
+  if (model::printable(text) != text) refuse("is not plain text; write it in UTF-8, on one line");
+  if (text.size() > kLongestName) refuse(fmt::format("is too long; use at most {} bytes", kLongestName));
+  return std::string(text);
+}
+
+std::filesystem::path parse_path(std::string_view text) {
+  if (text.empty()) refuse("is empty; write a path");
+  if (text.starts_with('~')) refuse("starts with ~, which only a shell expands; write the full path");
+  if (model::printable(text) != text) refuse("is not plain text; write it in UTF-8, on one line");
+  return std::filesystem::absolute(text);
+}
+
+std::filesystem::path parse_socket(std::string_view text) {
+  std::filesystem::path path = parse_path(text);
+  if (!path.has_filename()) refuse("is a folder; add a file name, such as agent.sock");
+  const std::size_t longest = sizeof(sockaddr_un::sun_path) - 1 - control_socket_for("").native().size();
+  if (path.native().size() > longest) {
+    refuse(fmt::format("is too long for a socket; choose a full path of at most {} bytes", longest));
+  }
+  return path;
+}
+
+ListenAddress parse_listen_address(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos) refuse("is not an address and a port; write one like 127.0.0.1:19628");
+  ListenAddress address{.host = parse_host(std::string(text.substr(0, colon)))};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, address.port);
+  if (error != std::errc{} || stop != end) refuse("does not end in a port; write one from 0 to 65535");
+  return address;
+}
+
+LogLevel parse_log_level(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "warning") return LogLevel::warn;
+  LogLevel level{};
+  if (!boost::describe::enum_from_string(word.c_str(), level)) {
+    refuse("is not a log level; write debug, info, warn or error");
+  }
+  return level;
+}
+
+}  // namespace ncclwatch::settings

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "daemon/settings/settings.h"
+
+// Each throws std::invalid_argument with the rest of a sentence that begins with the value.
+namespace ncclwatch::settings {
+
+model::Duration parse_delay(std::string_view text);
+// A delay that is long enough to be measured.
+model::Duration parse_timer(std::string_view text);
+bool parse_switch(std::string_view text);
+std::string parse_name(std::string_view text);
+std::filesystem::path parse_path(std::string_view text);
+std::filesystem::path parse_socket(std::string_view text);
+ListenAddress parse_listen_address(std::string_view text);
+LogLevel parse_log_level(std::string_view text);
+
+}  // namespace ncclwatch::settings
