@@ -1,0 +1,11 @@
+find_package(CLI11 REQUIRED)
+
+ncclwatch_part(cli
+  SOURCES client.cpp discovery.cpp dumps.cpp job_process.cpp output.cpp private_daemon.cpp process.cpp
+          reporter.cpp run.cpp status.cpp
+  USES model settings diagnose incident render
+  LIBRARIES Threads::Threads)
+
+add_executable(ncclwatch_command main.cpp)
+target_link_libraries(ncclwatch_command PRIVATE ncclwatch_cli CLI11::CLI11)
+set_target_properties(ncclwatch_command PROPERTIES OUTPUT_NAME ncclwatch)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/settings/options.h"
+
+// Each returns the exit code, or throws std::runtime_error with a message for the user.
+namespace ncclwatch::cli {
+
+// Where `run` and `dump` store, and `show` looks, unless they are told otherwise.
+inline constexpr const char* kLocalDumpDir = "ncclwatch-dumps";
+
+struct Query {
+  std::string socket;  // Empty asks every daemon that the user has.
+  bool json = false;
+};
+
+// Ends this process by the job's signal if the job ended by one.
+int run(const std::vector<settings::Assignment>& flags, const std::vector<std::string>& command);
+
+int status(const Query& query);
+int show(const Query& query, const std::string& id_or_path);
+int dump(const Query& query, const std::string& job, const std::string& dump_dir);
+int analyze(const Query& query, const std::vector<std::string>& paths);
+
+}  // namespace ncclwatch::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <boost/json/value.hpp>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+// Where daemons are. A daemon is named by the socket that its agents use.
+namespace ncclwatch::cli {
+
+// NCCLWATCH_SOCKET, or the default.
+std::filesystem::path node_socket();
+
+// Makes a folder that only this user can enter, where `ask_all` will look, and returns the socket's
+// path in it. Throws std::system_error.
+std::filesystem::path make_private_socket();
+
+struct Answer {
+  std::filesystem::path socket;
+  boost::json::value reply;
+};
+
+struct Answers {
+  std::vector<Answer> list;
+  bool complete = true;  // No daemon that is running has failed to answer.
+};
+
+// Asks the daemon at `only`, or if that is empty, the node's and each private one of this user.
+// Says so about those that fail.
+Answers ask_all(const std::string& only, const boost::json::object& request);
+
+// The status of each daemon. Throws std::runtime_error if none is running.
+Answers status_of_all(const std::string& only);
+
+}  // namespace ncclwatch::cli

@@ -1,0 +1,116 @@
+#include <cstdio>
+#include <iostream>
+
+#include "daemon/cli/commands.h"
+#include "daemon/cli/output.h"
+#include "daemon/settings/flags.h"
+
+namespace ncclwatch::cli {
+namespace {
+
+constexpr const char* kFooter = R"(Examples:
+  ncclwatch run -- torchrun --nproc-per-node 8 train.py
+  ncclwatch status
+  ncclwatch show
+
+"ncclwatch SUBCOMMAND --help" says more about each.)";
+
+constexpr const char* kRunFooter =
+    R"(The node's daemon watches the job if one is running. If none is, or a flag other than
+--page-after is given, a private one is started. Reports go to standard error. Signals and the exit
+code pass through, and the job runs even if it cannot be watched.
+
+Examples:
+  ncclwatch run -- torchrun --nproc-per-node 8 train.py
+  ncclwatch run --stall-after 30s --dump-dir /scratch/dumps -- ./train.sh)";
+
+struct Arguments {
+  Query query;
+  std::vector<settings::Assignment> flags;
+  std::vector<std::string> command;
+  std::vector<std::string> paths;
+  std::string subject;
+  std::string dump_dir = kLocalDumpDir;
+};
+
+void add_run(CLI::App& app, Arguments& given) {
+  CLI::App* run = app.add_subcommand("run", "Run a command, and report on its NCCL collectives if they hang");
+  run->footer(kRunFooter);
+  run->positionals_at_end();
+  const auto add = [&](std::string_view key) {
+    return settings::add_flag_for(*run, *settings::find_option(key), given.flags);
+  };
+  add("dump_dir")->default_str(kLocalDumpDir);
+  add("stall_after");
+  add("page_after");
+  add("page_hold");
+  add("unwind");
+  add("web.listen_address")->default_str("127.0.0.1:0");
+  run->add_option("COMMAND", given.command, "The command and its arguments, after --")
+      ->type_name("")
+      ->required();
+}
+
+CLI::App* add_report(CLI::App& app, Arguments& given, const char* name, const char* description) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_flag("--json", given.query.json, "Print JSON");
+  return command;
+}
+
+CLI::App* add_query(CLI::App& app, Arguments& given, const char* name, const char* description) {
+  CLI::App* command = add_report(app, given, name, description);
+  command->add_option("--socket", given.query.socket, "Ask only the daemon with this --socket")
+      ->type_name("PATH");
+  command->footer("It asks the node's daemon (NCCLWATCH_SOCKET, if set) and those of your own runs.");
+  return command;
+}
+
+void add_commands(CLI::App& app, Arguments& given) {
+  add_run(app, given);
+  add_query(app, given, "status", "List your jobs, how far each rank has got, and open incidents");
+  add_query(app, given, "show", "Print the full report of an incident")
+      ->add_option("INCIDENT", given.subject,
+                   "An incident's id, or the path of a dump; the newest if left out")
+      ->type_name("");
+  CLI::App* dump = add_query(app, given, "dump", "Save the state of a job now, hung or not, and print where");
+  dump->add_option("JOB", given.subject, "A job's id or name; all of yours if left out")->type_name("");
+  dump->add_option("--dump-dir", given.dump_dir, "Where to save it")->type_name("DIR")->capture_default_str();
+  add_report(app, given, "analyze", "Judge saved dumps again, with no daemon")
+      ->add_option("PATH", given.paths, "An incident.json, its folder, or a dump directory")
+      ->type_name("")
+      ->required();
+}
+
+int start(int argc, char** argv) {
+  CLI::App app("Says which rank holds up an NCCL job, why, and what to do.", "ncclwatch");
+  app.get_formatter()->column_width(48);
+  app.set_version_flag("--version", "ncclwatch " + std::string(settings::version()));
+  app.require_subcommand(1);
+  Arguments given;
+  add_commands(app, given);
+  app.footer(kFooter);  // Now, so that the subcommands do not inherit it.
+  if (const auto exit_code = settings::parse_arguments(app, argc, argv)) return *exit_code;
+
+  if (app.got_subcommand("run")) return run(given.flags, given.command);
+  if (app.got_subcommand("status")) return status(given.query);
+  if (app.got_subcommand("show")) return show(given.query, given.subject);
+  if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);
+  return analyze(given.query, given.paths);
+}
+
+}  // namespace
+}  // namespace ncclwatch::cli
+
+int main(int argc, char** argv) {
+  try {
+    const int exit_code = ncclwatch::cli::start(argc, argv);
+    if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot print");
+    return exit_code;
+  } catch (const ncclwatch::settings::BadValue& error) {
+    ncclwatch::cli::say(error.what());
+    return ncclwatch::settings::kUsageError;
+  } catch (const std::exception& error) {
+    ncclwatch::cli::say(error.what());
+    return EXIT_FAILURE;
+  }
+}

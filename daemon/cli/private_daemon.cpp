@@ -1,0 +1,92 @@
+#include "daemon/cli/private_daemon.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "daemon/cli/client.h"
+#include "daemon/cli/discovery.h"
+#include "daemon/cli/output.h"
+#include "daemon/cli/process.h"
+#include "daemon/model/time.h"
+
+namespace ncclwatch::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// To start, and to stop. After it the job goes on without the daemon, or the daemon is killed.
+constexpr std::chrono::seconds kPatience{10};
+constexpr std::chrono::milliseconds kPollPeriod{5};
+
+// Standard error stays, so that the user sees the daemon's own failures.
+void detach_from(pid_t parent) {
+  setsid();  // Out of reach of the terminal's Ctrl-C.
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != parent) _exit(EXIT_FAILURE);
+  const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+  dup2(nothing, STDIN_FILENO);
+  dup2(nothing, STDOUT_FILENO);
+  unsetenv("LD_PRELOAD");  // It is meant for the job.
+  sigset_t none{};
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace
+
+PrivateDaemon::PrivateDaemon(const std::filesystem::path& program, const std::vector<std::string>& flags)
+    : socket_(make_private_socket()) {
+  try {
+    start(program, flags);
+    wait_until_ready();
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+PrivateDaemon::~PrivateDaemon() {
+  stop();
+}
+
+void PrivateDaemon::start(const std::filesystem::path& program, const std::vector<std::string>& flags) {
+  std::vector<std::string> command{program, "--socket", socket_, "--log.level", "error"};
+  command.insert(command.end(), flags.begin(), flags.end());
+  pid_ = spawn(std::move(command), [parent = getpid()] { detach_from(parent); });
+}
+
+void PrivateDaemon::wait_until_ready() {
+  for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
+    if (has_exited()) throw std::runtime_error("ncclwatchd could not start");
+    try {
+      metrics_url_ = text_at(ask(socket_, {{"command", "status"}}, kPatience), "metrics_url");
+      return;
+    } catch (const NoDaemon&) {
+      std::this_thread::sleep_for(kPollPeriod);
+    }
+  }
+  throw std::runtime_error("ncclwatchd did not start within " + model::approximate(kPatience));
+}
+
+bool PrivateDaemon::has_exited() {
+  if (pid_ > 0 && waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = -1;
+  return pid_ < 0;
+}
+
+void PrivateDaemon::stop() {
+  if (!has_exited()) kill(pid_, SIGTERM);
+  for (const auto deadline = Clock::now() + kPatience; !has_exited() && Clock::now() < deadline;) {
+    std::this_thread::sleep_for(kPollPeriod);
+  }
+  if (!has_exited()) kill(pid_, SIGKILL);
+  std::error_code ignored;
+  std::filesystem::remove_all(socket_.parent_path(), ignored);
+}
+
+}  // namespace ncclwatch::cli

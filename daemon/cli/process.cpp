@@ -1,0 +1,36 @@
+#include "daemon/cli/process.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "daemon/cli/output.h"
+
+namespace ncclwatch::cli {
+namespace {
+
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+
+}  // namespace
+
+pid_t spawn(std::vector<std::string> command, const std::function<void()>& prepare) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start " + command.front());
+  if (child > 0) return child;
+  prepare();
+  execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  say(fmt::format("cannot run {}: {}", command.front(), std::strerror(error)));
+  _exit(error == ENOENT ? kNotFound : kCannotRun);
+}
+
+}  // namespace ncclwatch::cli

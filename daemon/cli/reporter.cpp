@@ -1,0 +1,57 @@
+#include "daemon/cli/reporter.h"
+
+#include <fmt/core.h>
+
+#include "daemon/cli/client.h"
+#include "daemon/cli/output.h"
+
+namespace ncclwatch::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kPollPeriod{500};
+// Also the most by which a daemon that hangs delays the end of the run, twice over.
+constexpr std::chrono::seconds kPatience{5};
+
+}  // namespace
+
+Reporter::Reporter(std::filesystem::path socket, std::string run_tag)
+    : socket_(std::move(socket)),
+      run_tag_(std::move(run_tag)),
+      thread_([this, ended = job_ended_.get_future()] { follow(ended); }) {}
+
+Reporter::~Reporter() {
+  job_ended_.set_value();
+  thread_.join();
+}
+
+void Reporter::follow(const std::future<void>& job_ended) {
+  while (job_ended.wait_for(kPollPeriod) == std::future_status::timeout) poll(false);
+  poll(true);
+  if (!used_nccl_ && !daemon_ever_lost_) {
+    say("the command made no NCCL call that the agent could see, so nothing was watched. If it does use "
+        "NCCL, "
+        "that is linked statically, or runs where LD_PRELOAD does not reach (a container, another node)");
+  }
+}
+
+void Reporter::poll(bool last) {
+  boost::json::object request{{"command", "run"}, {"tag", run_tag_}, {"after", last_notice_}};
+  if (last) request["last"] = true;
+  try {
+    const boost::json::value reply = ask(socket_, request, kPatience);
+    if (std::exchange(daemon_lost_, false)) say("the daemon answers again");
+    used_nccl_ |= reply.at("used_nccl").as_bool();
+    for (const boost::json::value& notice : reply.at("notices").as_array()) {
+      write_to_stderr(text_at(notice, "text"));
+      last_notice_ = notice.at("number").as_int64();
+    }
+  } catch (const std::exception& error) {
+    if (!std::exchange(daemon_lost_, true)) {
+      say(fmt::format("{}; {}", error.what(),
+                      last ? "the job's end was not watched" : "the job runs on unwatched"));
+    }
+    daemon_ever_lost_ = true;
+  }
+}
+
+}  // namespace ncclwatch::cli

@@ -1,0 +1,142 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <random>
+
+#include "daemon/cli/client.h"
+#include "daemon/cli/commands.h"
+#include "daemon/cli/discovery.h"
+#include "daemon/cli/job_process.h"
+#include "daemon/cli/output.h"
+#include "daemon/cli/private_daemon.h"
+#include "daemon/cli/reporter.h"
+
+namespace ncclwatch::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Flags = std::vector<settings::Assignment>;
+using Variables = std::map<std::string, std::string>;
+
+constexpr std::chrono::seconds kPatienceWithNode{5};
+
+// `relative` is below the folder that holds bin/, in a build and in an installation alike.
+fs::path installed(const fs::path& relative) {
+  fs::path path = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / relative;
+  if (!fs::exists(path)) throw std::runtime_error(path.string() + " is missing");
+  return path;
+}
+
+// The agent goes last, so that a sanitizer or an allocator that must come first still does.
+std::string preload_with(const std::string& agent) {
+  if (agent.find_first_of(" :") != std::string::npos) {
+    throw std::runtime_error("LD_PRELOAD cannot name " + agent + ", as its path has a space or a colon");
+  }
+  const char* variable = std::getenv("LD_PRELOAD");
+  std::string preload = variable == nullptr ? "" : variable;
+  std::string entries = ":" + preload + ":";
+  std::ranges::replace(entries, ' ', ':');
+  if (entries.find(":" + agent + ":") != std::string::npos) return preload;
+  return preload.empty() ? agent : preload + ":" + agent;
+}
+
+std::string random_tag() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
+}
+
+bool is_given(const Flags& flags, std::string_view key) {
+  return std::ranges::any_of(flags, [key](const auto& flag) { return flag.option->key == key; });
+}
+
+// A job can carry its own page_after; every other flag is a setting of the daemon.
+bool use_node_daemon(const Flags& flags) {
+  if (flags.size() > (is_given(flags, "page_after") ? 1 : 0)) return false;
+  try {
+    const boost::json::value status = ask(node_socket(), {{"command", "status"}}, kPatienceWithNode);
+    say("watching through this node's daemon; metrics at " + text_at(status, "metrics_url"));
+    return true;
+  } catch (const NoDaemon&) {
+    return false;
+  } catch (const std::runtime_error& error) {
+    say(fmt::format("{}; starting a private one", error.what()));
+    return false;
+  }
+}
+
+// Under srun or mpirun, each task would have a daemon that cannot see the other tasks.
+void warn_if_one_of_many() {
+  for (const char* name : {"LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"}) {
+    const char* value = std::getenv(name);
+    if (value == nullptr || std::string_view(value) != "1") continue;
+    say("each task has started a daemon of its own, which sees only that task; to find a culprit, put "
+        "\"ncclwatch run\" before the launcher, or run ncclwatchd on the node");
+    return;
+  }
+}
+
+// The daemon that watches one run, and the variables that lead the job's agents to it.
+class Watch {
+ public:
+  Watch(const Flags& flags, const settings::Settings& given)
+      : variables_{{"LD_PRELOAD", preload_with(installed("lib/libncclwatch.so"))},
+                   {"NCCLWATCH_RUN", random_tag()}} {
+    if (!use_node_daemon(flags)) start_private_daemon(flags, given);
+    variables_["NCCLWATCH_SOCKET"] = daemon_ ? daemon_->socket() : node_socket();
+    if (is_given(flags, "page_after")) {
+      variables_["NCCLWATCH_PAGE_AFTER"] = model::format_duration(given.policy.page_after);
+    }
+  }
+
+  const Variables& variables() const { return variables_; }
+
+  void start_reporting() {
+    reporter_.emplace(variables_.at("NCCLWATCH_SOCKET"), variables_.at("NCCLWATCH_RUN"));
+  }
+
+ private:
+  void start_private_daemon(const Flags& flags, const settings::Settings& given) {
+    const fs::path dump_dir = is_given(flags, "dump_dir") ? given.dump_dir : fs::absolute(kLocalDumpDir);
+    // Of two values for a flag, the later wins.
+    std::vector<std::string> arguments{"--dump-dir", dump_dir, "--web.listen-address", "127.0.0.1:0"};
+    for (const settings::Assignment& flag : flags)
+      arguments.push_back(flag.option->flag() + "=" + flag.value);
+    daemon_.emplace(installed("bin/ncclwatchd"), arguments);
+    say(fmt::format("watching; metrics at {}, any dumps in {}", daemon_->metrics_url(), dump_dir.string()));
+    warn_if_one_of_many();
+  }
+
+  Variables variables_;
+  std::optional<PrivateDaemon> daemon_;
+  std::optional<Reporter> reporter_;  // After the daemon, which it asks one last time when it ends.
+};
+
+void run_unwatched(const std::exception& reason) {
+  say(fmt::format("{}; the job runs unwatched", reason.what()));
+}
+
+}  // namespace
+
+int run(const Flags& flags, const std::vector<std::string>& command) {
+  const settings::Settings given = settings::resolve(flags);
+  JobProcess job;
+  std::optional<Watch> watch;
+  try {
+    watch.emplace(flags, given);
+  } catch (const std::exception& error) {
+    run_unwatched(error);
+  }
+  job.start(command, watch ? watch->variables() : Variables());
+  try {
+    if (watch) watch->start_reporting();
+  } catch (const std::system_error& error) {
+    run_unwatched(error);
+  }
+  const int wait_status = job.wait();
+  watch.reset();
+  return end_like(wait_status);
+}
+
+}  // namespace ncclwatch::cli
