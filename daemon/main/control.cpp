@@ -1,0 +1,182 @@
+#include "daemon/main/control.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <stdexcept>
+
+#include "daemon/incident/store.h"
+#include "daemon/model/json.h"
+#include "daemon/model/text.h"
+#include "daemon/serve/status.h"
+
+namespace ncclwatch::main {
+namespace {
+
+namespace fs = std::filesystem;
+namespace json = boost::json;
+using incident::IncidentPtr;
+
+constexpr long kMostSlowRequestsPerUser = 8;
+// How far back to look for a user's newest incident. Older ones are still found by their id.
+constexpr std::size_t kMostDumpsSearched = 200;
+// One tick may have begun before the agent's last words were read; the next has not.
+constexpr std::uint64_t kTicksToSettle = 2;
+
+std::string error_reply(std::string_view message) {
+  return json::serialize(json::object{{"error", model::printable(message)}});
+}
+
+std::string incident_reply(const model::Incident* incident, const fs::path& dump_path) {
+  return fmt::format(R"({{"dump_path":{},"incident":{}}})", json::serialize(json::value(dump_path.string())),
+                     incident == nullptr ? "null" : model::to_json(*incident));
+}
+
+std::string text_field(const json::object& request, std::string_view name) {
+  const json::value* field = request.if_contains(name);
+  if (field == nullptr) return "";
+  if (!field->is_string()) throw std::runtime_error(fmt::format("the field \"{}\" is not text", name));
+  return std::string(field->get_string());
+}
+
+// The newest that `caller` may see, with that id if one is given. The id is only ever compared,
+// never made into a path.
+IncidentPtr load_stored(const fs::path& dump_dir, const serve::Caller& caller, const std::string& id) {
+  if (!fs::exists(dump_dir)) return nullptr;
+  std::vector<fs::path> files = incident::find_dumps(dump_dir);
+  if (!id.empty())
+    std::erase_if(files, [&](const fs::path& file) { return file.parent_path().filename() != id; });
+  std::ranges::reverse(files);
+  files.resize(std::min(files.size(), kMostDumpsSearched));
+  for (const fs::path& file : files) {
+    try {
+      auto stored = std::make_shared<const model::Incident>(incident::load(file));
+      if (caller.may_see(stored->job.uid)) return stored;
+    } catch (const std::runtime_error&) {
+      // Nobody knows whose a damaged file is, and it must not hide the others.
+      if (caller.privileged && !id.empty()) throw;
+    }
+  }
+  return nullptr;
+}
+
+std::string run_reply(const RunLog::Run* run, std::int64_t after) {
+  json::array notices;
+  if (run != nullptr) {
+    for (const Notice& notice : run->notices) {
+      if (notice.number > after)
+        notices.push_back(json::object{{"number", notice.number}, {"text", notice.text}});
+    }
+  }
+  return json::serialize(
+      json::object{{"notices", std::move(notices)}, {"used_nccl", run != nullptr && run->used_nccl}});
+}
+
+void answer_on(Worker& worker, const serve::ControlServer::Reply& reply,
+               std::function<std::string()> compose) {
+  worker.post([reply, compose = std::move(compose)] {
+    try {
+      reply(compose());
+    } catch (const std::exception& error) {
+      reply(error_reply(error.what()));
+    }
+  });
+}
+
+}  // namespace
+
+Control::Control(Watchdog& watchdog, Worker& worker, const settings::Settings& settings,
+                 std::string metrics_url)
+    : watchdog_(watchdog),
+      worker_(worker),
+      settings_(settings),
+      metrics_url_(std::move(metrics_url)),
+      runs_(settings.dump_dir) {}
+
+void Control::handle(const serve::Caller& caller, const std::string& request, const Reply& reply) {
+  try {
+    json::error_code error;
+    const json::value parsed = json::parse(request, error);
+    if (error || !parsed.is_object()) throw std::runtime_error("the request is not a JSON object");
+    const json::object& fields = parsed.get_object();
+    const std::string command = text_field(fields, "command");
+    if (command == "status") return reply(status(caller));
+    if (command == "incident")
+      return find_incident(caller, text_field(fields, "id"), rationed(caller, reply));
+    if (command == "capture") return capture(caller, text_field(fields, "job"), rationed(caller, reply));
+    if (command == "run") return follow_run(caller, fields, reply);
+    throw std::runtime_error(
+        fmt::format("ncclwatchd {} has no command \"{}\"", settings::version(), command));
+  } catch (const std::exception& error) {
+    reply(error_reply(error.what()));
+  }
+}
+
+void Control::after_tick(const std::vector<incident::Event>& events) {
+  runs_.record(watchdog_.state().snapshot, events);
+  std::erase_if(deferred_, [this](const Deferred& deferred) {
+    if (deferred.due_tick > watchdog_.state().health.ticks) return false;
+    deferred.answer();
+    return true;
+  });
+}
+
+std::string Control::status(const serve::Caller& caller) const {
+  return json::serialize(json::object{{"node", settings_.node_name},
+                                      {"version", settings::version()},
+                                      {"metrics_url", metrics_url_},
+                                      {"jobs", serve::job_status(watchdog_.state(), caller)}});
+}
+
+void Control::find_incident(const serve::Caller& caller, const std::string& id, const Reply& reply) {
+  // An open incident is served from memory, since the disk may be what is wrong.
+  IncidentPtr open;
+  for (const auto& [job_key, candidate] : watchdog_.state().open_incidents) {
+    const bool wanted = caller.may_see(candidate->job.uid) && (id.empty() || candidate->id == id);
+    if (wanted && (!open || candidate->opened_at > open->opened_at)) open = candidate;
+  }
+  answer_on(worker_, reply, [open, caller, id, dump_dir = settings_.dump_dir] {
+    const IncidentPtr found = open ? open : load_stored(dump_dir, caller, id);
+    return incident_reply(found.get(), found ? dump_dir / found->id : "");
+  });
+}
+
+void Control::capture(const serve::Caller& caller, const std::string& job_key, const Reply& reply) {
+  const auto is_wanted = [&](const model::Job& job) {
+    return job.info.key == job_key && caller.may_see(job.info.uid);
+  };
+  if (std::ranges::none_of(watchdog_.state().snapshot.jobs, is_wanted)) {
+    throw std::runtime_error("no such job of yours is running");
+  }
+  watchdog_.capture(job_key, [this, reply](const IncidentPtr& captured) {
+    if (!captured) return reply(error_reply("the job ended before it was captured"));
+    answer_on(worker_, reply, [captured] { return incident_reply(captured.get(), ""); });
+  });
+}
+
+void Control::follow_run(const serve::Caller& caller, const json::object& request, const Reply& reply) {
+  const json::value* cursor = request.if_contains("after");
+  const std::int64_t after = cursor != nullptr && cursor->is_int64() ? cursor->get_int64() : 0;
+  auto answer = [this, uid = caller.uid, tag = text_field(request, "tag"), after, reply] {
+    reply(run_reply(runs_.find(uid, tag), after));
+  };
+  if (request.contains("last")) {
+    deferred_.push_back({watchdog_.state().health.ticks + kTicksToSettle, std::move(answer)});
+  } else {
+    answer();
+  }
+}
+
+// Counts against the caller's share of slow requests for as long as a copy of the result exists.
+Control::Reply Control::rationed(const serve::Caller& caller, const Reply& reply) {
+  std::shared_ptr<int>& ticket = tickets_[caller.uid];
+  if (!ticket) ticket = std::make_shared<int>();
+  if (ticket.use_count() > kMostSlowRequestsPerUser) {
+    throw std::runtime_error("your earlier requests are still being answered; try again in a moment");
+  }
+  return [ticket, reply](std::string text) { reply(std::move(text)); };
+}
+
+}  // namespace ncclwatch::main

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/main/run_log.h"
+#include "daemon/main/watchdog.h"
+#include "daemon/main/worker.h"
+#include "daemon/serve/control_server.h"
+
+namespace ncclwatch::main {
+
+// Answers the command line. A request and its reply are each one JSON object on one line. The two
+// programs may be of different releases, so fields may be added, but never renamed or removed.
+//
+//   command   request          reply
+//   status                     node, version, metrics_url, jobs
+//   incident  id (optional)    incident or null, dump_path. With no id: an open one, else the newest.
+//   capture   job (its key)    incident
+//   run       tag, after,      notices (number, text) past `after`, used_nccl. With `last`, the reply
+//             last (optional)  waits until all that the job did before the request has been judged.
+//
+// Any request may instead be answered with `error`.
+class Control {
+ public:
+  Control(Watchdog& watchdog, Worker& worker, const settings::Settings& settings, std::string metrics_url);
+
+  void handle(const serve::Caller& caller, const std::string& request,
+              const serve::ControlServer::Reply& reply);
+
+  void after_tick(const std::vector<incident::Event>& events);
+
+ private:
+  using Reply = serve::ControlServer::Reply;
+
+  struct Deferred {
+    std::uint64_t due_tick = 0;
+    std::function<void()> answer;
+  };
+
+  std::string status(const serve::Caller& caller) const;
+  void find_incident(const serve::Caller& caller, const std::string& id, const Reply& reply);
+  void capture(const serve::Caller& caller, const std::string& job_key, const Reply& reply);
+  void follow_run(const serve::Caller& caller, const boost::json::object& request, const Reply& reply);
+  Reply rationed(const serve::Caller& caller, const Reply& reply);
+
+  Watchdog& watchdog_;
+  Worker& worker_;  // Reads dumps and writes large replies.
+  const settings::Settings& settings_;
+  std::string metrics_url_;
+  RunLog runs_;
+  std::vector<Deferred> deferred_;
+  std::map<unsigned, std::shared_ptr<int>> tickets_;  // By user; each slow request holds a copy.
+};
+
+}  // namespace ncclwatch::main

@@ -1,0 +1,54 @@
+#include "daemon/main/run_log.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "daemon/render/report.h"
+
+namespace ncclwatch::main {
+namespace {
+
+constexpr std::size_t kMostNoticesPerRun = 32;
+constexpr std::chrono::minutes kKeptFor{1};
+
+}  // namespace
+
+void RunLog::record(const model::Snapshot& snapshot, const std::vector<incident::Event>& events) {
+  const model::Time now = snapshot.taken_at;
+  std::erase_if(runs_, [now](const auto& entry) { return now - entry.second.last_seen_at > kKeptFor; });
+  for (const model::Job& job : snapshot.jobs) {
+    if (job.info.run_tag.empty()) continue;
+    touch(job.info, now).used_nccl |=
+        std::ranges::any_of(job.ranks, [](const model::Rank& rank) { return !rank.nccl_version.empty(); });
+  }
+  for (const incident::Event& event : events) {
+    if (event.incident->job.run_tag.empty()) continue;
+    std::deque<Notice>& notices = touch(event.incident->job, now).notices;
+    last_number_ = std::max<std::int64_t>(last_number_ + 1, now.time_since_epoch().count());
+    notices.push_back({last_number_, text_for(event)});
+    if (notices.size() > kMostNoticesPerRun) notices.pop_front();
+  }
+}
+
+const RunLog::Run* RunLog::find(unsigned uid, const std::string& tag) const {
+  const auto found = runs_.find({uid, tag});
+  return found == runs_.end() ? nullptr : &found->second;
+}
+
+RunLog::Run& RunLog::touch(const model::JobInfo& job, model::Time now) {
+  Run& run = runs_[{job.uid, job.run_tag}];
+  run.last_seen_at = now;
+  return run;
+}
+
+std::string RunLog::text_for(const incident::Event& event) const {
+  const model::Incident& incident = *event.incident;
+  if (event.change == incident::Change::resolved || incident.verdict.severity == model::Severity::info) {
+    return "ncclwatch: " + render::headline(incident) + "\n";
+  }
+  return fmt::format("ncclwatch: {} incident {}\n{}", model::name_of(incident.verdict.severity), incident.id,
+                     render::summary(incident, (dump_dir_ / incident.id).string()));
+}
+
+}  // namespace ncclwatch::main

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "daemon/incident/tracker.h"
+
+namespace ncclwatch::main {
+
+// Text for the standard error of an `ncclwatch run`.
+struct Notice {
+  std::int64_t number = 0;  // Grows with each notice, across restarts of the daemon too.
+  std::string text;
+};
+
+// What has happened to the jobs of each `ncclwatch run`, kept until it has had time to ask.
+class RunLog {
+ public:
+  struct Run {
+    bool used_nccl = false;
+    std::deque<Notice> notices;
+    model::Time last_seen_at;
+  };
+
+  explicit RunLog(std::filesystem::path dump_dir) : dump_dir_(std::move(dump_dir)) {}
+
+  void record(const model::Snapshot& snapshot, const std::vector<incident::Event>& events);
+
+  // Null if no job of that user has carried the tag lately.
+  const Run* find(unsigned uid, const std::string& tag) const;
+
+ private:
+  Run& touch(const model::JobInfo& job, model::Time now);
+  std::string text_for(const incident::Event& event) const;
+
+  std::filesystem::path dump_dir_;
+  std::map<std::pair<unsigned, std::string>, Run> runs_;  // By user and tag.
+  std::int64_t last_number_ = 0;
+};
+
+}  // namespace ncclwatch::main

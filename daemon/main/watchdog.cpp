@@ -1,0 +1,139 @@
+#include "daemon/main/watchdog.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "daemon/diagnose/diagnose.h"
+#include "daemon/model/text.h"
+#include "daemon/render/report.h"
+
+namespace ncclwatch::main {
+namespace {
+
+using incident::Change;
+using model::Severity;
+
+// After this long a capture goes ahead with the evidence that it has.
+constexpr std::chrono::seconds kCapturePatience{5};
+
+spdlog::level::level_enum log_level_of(const incident::Event& event) {
+  const bool alarming =
+      event.change != Change::resolved && event.incident->verdict.severity != Severity::info;
+  // Errors are kept for the daemon's own failures.
+  return alarming ? spdlog::level::warn : spdlog::level::info;
+}
+
+bool has_evidence(const model::Job& job, bool with_stacks) {
+  return std::ranges::all_of(job.ranks, [with_stacks](const model::Rank& rank) {
+    return rank.exited_at || (rank.evidence && (!with_stacks || !rank.evidence->stacks.empty()));
+  });
+}
+
+}  // namespace
+
+Watchdog::Watchdog(boost::asio::io_context& io, const settings::Settings& settings, DumpWriter& writer)
+    : settings_(settings),
+      writer_(writer),
+      collector_(io, settings.socket, settings.node_name),
+      monitor_({.procfs = settings.procfs, .sysfs = settings.sysfs, .unwinding = settings.unwind}) {
+  state_.health.started_at = model::Time::clock::now();
+}
+
+std::vector<incident::Event> Watchdog::tick() {
+  const model::Time now = model::Time::clock::now();
+  state_.snapshot = collector_.snapshot(now);
+  tracker_.begin_tick(state_.snapshot);
+  std::optional<std::string> failure;
+  for (model::Job& job : state_.snapshot.jobs) {
+    try {
+      judge(job);
+    } catch (const std::exception& error) {
+      // The other jobs stay watched.
+      failure = fmt::format("job {} cannot be judged: {}", job.info.id, error.what());
+    }
+  }
+  std::vector<incident::Event> events = tracker_.end_tick(state_.snapshot);
+  monitor_.forget_all_but(state_.snapshot);
+  drop_orphaned_captures();
+
+  for (const incident::Event& event : events) record(event);
+  std::erase_if(events, [](const incident::Event& event) { return event.change == Change::refreshed; });
+  state_.open_incidents.clear();
+  for (const model::Job& job : state_.snapshot.jobs) {
+    if (auto open = tracker_.open_incident(job.info.key))
+      state_.open_incidents[job.info.key] = std::move(open);
+  }
+  update_health(now, failure);
+  return events;
+}
+
+void Watchdog::judge(model::Job& job) {
+  attach_evidence(job);
+  const std::optional<model::Verdict> verdict =
+      diagnose::diagnose(job, settings_.policy, tracker_.history_of(job), state_.snapshot.taken_at);
+  tracker_.update(state_.snapshot, job, settings_.policy, verdict);
+  finish_captures(job, verdict);
+}
+
+void Watchdog::attach_evidence(model::Job& job) {
+  const model::Time now = state_.snapshot.taken_at;
+  std::optional<model::Time> since = diagnose::evidence_wanted_since(job, settings_.policy, now);
+  const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
+  bool want_stacks = open && open->severity != Severity::info;
+  if (const auto asked = std::ranges::find(captures_, job.info.key, &Capture::job_key);
+      asked != captures_.end()) {
+    since = since.value_or(asked->asked_at);
+    want_stacks = true;
+  }
+  monitor_.attach(job, since, want_stacks, now);
+}
+
+void Watchdog::capture(const std::string& job_key, Captured done) {
+  captures_.push_back({job_key, model::Time::clock::now(), std::move(done)});
+}
+
+void Watchdog::finish_captures(const model::Job& job, const std::optional<model::Verdict>& verdict) {
+  std::erase_if(captures_, [&](const Capture& capture) {
+    if (capture.job_key != job.info.key) return false;
+    const bool overdue = state_.snapshot.taken_at - capture.asked_at > kCapturePatience;
+    if (!overdue && !has_evidence(job, settings_.unwind)) return false;
+    capture.done(
+        std::make_shared<model::Incident>(tracker_.capture(state_.snapshot, job, settings_.policy, verdict)));
+    return true;
+  });
+}
+
+void Watchdog::drop_orphaned_captures() {
+  std::erase_if(captures_, [this](const Capture& capture) {
+    const auto is_wanted = [&](const model::Job& job) { return job.info.key == capture.job_key; };
+    if (std::ranges::any_of(state_.snapshot.jobs, is_wanted)) return false;
+    capture.done(nullptr);
+    return true;
+  });
+}
+
+void Watchdog::record(const incident::Event& event) {
+  writer_.write(event.incident);
+  if (event.change == Change::refreshed) return;
+  if (event.change == Change::opened) ++state_.opened_incidents[event.incident->verdict.kind];
+  spdlog::log(log_level_of(event), "{}", render::headline(*event.incident));
+}
+
+void Watchdog::update_health(model::Time began, const std::optional<std::string>& failure) {
+  serve::Health& health = state_.health;
+  ++health.ticks;
+  if (failure) {
+    ++health.failed_ticks;
+    if (failure != last_failure_) spdlog::error("{}", model::printable(*failure));
+  } else {
+    health.last_tick_at = began;
+  }
+  last_failure_ = failure;
+  health.dump_writes = writer_.writes();
+  health.failed_dump_writes = writer_.failures();
+  health.probes = monitor_.health();
+  health.time_in_ticks += model::Time::clock::now() - began;
+}
+
+}  // namespace ncclwatch::main

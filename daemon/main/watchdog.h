@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/collect/collector.h"
+#include "daemon/evidence/monitor.h"
+#include "daemon/incident/tracker.h"
+#include "daemon/main/dump_writer.h"
+#include "daemon/serve/node_state.h"
+#include "daemon/settings/settings.h"
+
+namespace ncclwatch::main {
+
+// The pipeline: snapshot, evidence, diagnosis, incidents, dumps. Use it on the loop's thread only.
+class Watchdog {
+ public:
+  // Null if the job has gone.
+  using Captured = std::function<void(incident::IncidentPtr)>;
+
+  Watchdog(boost::asio::io_context& io, const settings::Settings& settings, DumpWriter& writer);
+
+  // One pass over every job. Returns the changes that are worth announcing.
+  std::vector<incident::Event> tick();
+
+  // Records the job in a later tick, once its ranks' evidence is in or overdue.
+  void capture(const std::string& job_key, Captured done);
+
+  const serve::NodeState& state() const { return state_; }
+  const collect::Figures& figures() const { return collector_.figures(); }
+
+ private:
+  struct Capture {
+    std::string job_key;
+    model::Time asked_at;
+    Captured done;
+  };
+
+  void judge(model::Job& job);
+  void attach_evidence(model::Job& job);
+  void finish_captures(const model::Job& job, const std::optional<model::Verdict>& verdict);
+  void drop_orphaned_captures();
+  void record(const incident::Event& event);
+  void update_health(model::Time began, const std::optional<std::string>& failure);
+
+  const settings::Settings& settings_;
+  DumpWriter& writer_;
+  collect::Collector collector_;
+  evidence::Monitor monitor_;
+  incident::Tracker tracker_;
+  serve::NodeState state_;
+  std::vector<Capture> captures_;
+  std::optional<std::string> last_failure_;
+};
+
+}  // namespace ncclwatch::main

@@ -1,0 +1,115 @@
+#include "daemon/serve/http_server.h"
+
+#include <fmt/core.h>
+
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/write.hpp>
+#include <sstream>
+
+#include "daemon/serve/listener.h"
+
+namespace ncclwatch::serve {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using Tcp = asio::ip::tcp;
+using Error = boost::system::error_code;
+
+constexpr std::size_t kMostConnections = 64;
+constexpr std::chrono::seconds kLifetime{10};
+constexpr std::uint32_t kLargestHeader = 8 * 1024;
+
+struct Exchange {
+  std::shared_ptr<Connection<Tcp>> connection;
+  boost::beast::flat_buffer buffer;
+  http::request_parser<http::empty_body> request;
+  std::string response;
+};
+
+Page refusal(http::status status, const char* reason) {
+  return {static_cast<unsigned>(status), reason};
+}
+
+std::string serialise(const Page& page, bool with_body) {
+  http::response<http::empty_body> head;
+  head.result(page.status);
+  head.set(http::field::content_type, std::string(page.content_type));
+  if (head.result() == http::status::method_not_allowed) head.set(http::field::allow, "GET, HEAD");
+  head.content_length(page.body.size());
+  head.keep_alive(false);
+  std::ostringstream text;
+  text << head.base();
+  if (with_body) text << page.body;
+  return std::move(text).str();
+}
+
+}  // namespace
+
+class HttpServer::State {
+ public:
+  State(asio::io_context& io, const Tcp::endpoint& endpoint, Handler handler)
+      : handler_(std::move(handler)),
+        listener_(io, endpoint, kLifetime, [this](auto connection) { read(std::move(connection)); }) {}
+
+  Tcp::endpoint endpoint() const { return listener_.endpoint(); }
+
+ private:
+  void read(std::shared_ptr<Connection<Tcp>> connection) {
+    connections_.admit(connection, kMostConnections);
+    const auto exchange = std::make_shared<Exchange>();
+    exchange->connection = std::move(connection);
+    exchange->request.header_limit(kLargestHeader);
+    http::async_read_header(
+        exchange->connection->socket, exchange->buffer, exchange->request,
+        [this, exchange](Error error, std::size_t /*size*/) { respond(exchange, error); });
+  }
+
+  void respond(const std::shared_ptr<Exchange>& exchange, Error error) {
+    if (error == http::error::end_of_stream || error == asio::error::operation_aborted) return;
+    const auto& request = exchange->request.get();
+    exchange->response = serialise(page_for(request, error), request.method() != http::verb::head);
+    asio::async_write(exchange->connection->socket, asio::buffer(exchange->response),
+                      [exchange](Error /*error*/, std::size_t /*size*/) {});
+  }
+
+  Page page_for(const http::request<http::empty_body>& request, Error error) const {
+    if (error == http::error::header_limit) {
+      return refusal(http::status::request_header_fields_too_large, "The request is over 8 KiB.\n");
+    }
+    if (error) return refusal(http::status::bad_request, "This port speaks plain HTTP.\n");
+    if (request.method() != http::verb::get && request.method() != http::verb::head) {
+      return refusal(http::status::method_not_allowed, "Use GET or HEAD.\n");
+    }
+    const std::string_view target(request.target().data(), request.target().size());
+    return handler_(target.substr(0, target.find('?')));
+  }
+
+  Handler handler_;
+  ConnectionPool<Tcp> connections_;
+  Listener<Tcp> listener_;
+};
+
+HttpServer::HttpServer(asio::io_context& io, const settings::ListenAddress& address, Handler handler) {
+  try {
+    const Tcp::endpoint endpoint(asio::ip::make_address(address.host), address.port);
+    state_ = std::make_unique<State>(io, endpoint, std::move(handler));
+  } catch (const boost::system::system_error& error) {
+    throw std::runtime_error(fmt::format("cannot listen on {}: {}; choose another --web.listen-address",
+                                         to_string(address), error.code().message()));
+  }
+}
+
+HttpServer::~HttpServer() = default;
+
+settings::ListenAddress HttpServer::address() const {
+  const Tcp::endpoint endpoint = state_->endpoint();
+  return {endpoint.address().to_string(), endpoint.port()};
+}
+
+}  // namespace ncclwatch::serve

@@ -1,0 +1,131 @@
+#include "daemon/serve/job_metrics.h"
+
+#include <algorithm>
+#include <set>
+
+#include "daemon/model/text.h"
+#include "daemon/serve/progress.h"
+
+namespace ncclwatch::serve {
+namespace {
+
+constexpr Metric kJobInfo{"job_info", "The job that holds a slot."};
+constexpr Metric kWorldSize{"job_world_size", "Ranks of the job on all nodes."};
+
+constexpr Metric kRankInfo{"rank_info", "The global rank, job and GPU of a local rank."};
+constexpr Metric kLastProgress{"rank_last_progress_timestamp_seconds",
+                               "When the rank last entered or completed an operation."};
+constexpr Metric kIssued{"rank_issued_sequence",
+                         "The last collective that the rank issued on its largest communicator."};
+constexpr Metric kCompleted{"rank_completed_sequence",
+                            "The last collective that the rank completed on its largest communicator."};
+constexpr Metric kPending{"rank_pending_operations", "Operations that are issued and not finished."};
+constexpr Metric kCulprit{"rank_culprit", "1 if a warning or critical incident blames the rank."};
+constexpr Metric kTracking{"rank_tracking", "1 for the way in which the GPU's progress is followed."};
+constexpr Metric kGaps{"rank_not_observed", "Things that the agent cannot see; ncclwatch status names them."};
+constexpr Metric kObserved{"rank_observed_timestamp_seconds",
+                           "When the state of the rank's GPU was last read."};
+
+constexpr Metric kOperations{"operations_total", "Operations issued."};
+constexpr Metric kBytes{"operation_bytes_total",
+                        "Element count times element size of the operations issued."};
+constexpr Metric kDuration{"operation_duration_seconds", "Time on the GPU, for a sample of the operations."};
+
+constexpr Metric kIncidentInfo{"incident_info",
+                               "An open incident with its current verdict. Page on alerting=\"true\"."};
+constexpr Metric kIncidentSince{"incident_last_progress_timestamp_seconds",
+                                "When the job of an open incident last made progress."};
+
+Labels labels_of(int slot) {
+  return {{"job_slot", std::to_string(slot)}};
+}
+
+std::string slurm_job_of(const model::Rank& rank) {
+  const auto found = rank.environment.find("SLURM_JOB_ID");
+  return found == rank.environment.end() ? "" : found->second;
+}
+
+// The `culprits` of a healthy wait are only the ranks that are awaited.
+bool is_blamed(const model::Rank& rank, const model::Incident* incident) {
+  return incident != nullptr && incident->verdict.severity != model::Severity::info &&
+         std::ranges::binary_search(incident->verdict.culprits, rank.rank);
+}
+
+void add_progress(Exposition& out, const Labels& labels, const model::Rank& rank) {
+  const model::Position position = main_position(rank);
+  out.add(kLastProgress, labels, rank.last_progress_at);
+  out.add(kIssued, labels, position.issued);
+  out.add(kCompleted, labels, position.completed);
+  out.add(kPending, labels, pending_operations(rank));
+}
+
+void add_coverage(Exposition& out, const Labels& labels, const model::Rank& rank) {
+  for (const model::Tracking level : all_values<model::Tracking>()) {
+    out.add(kTracking, labels + Labels{enum_label("level", level)}, level == rank.tracking ? 1 : 0);
+  }
+  out.add(kGaps, labels, rank.gaps.size());
+  out.add(kObserved, labels, rank.observed_at);
+}
+
+void add_totals(Exposition& out, const Labels& labels, const collect::RankFigures& figures) {
+  for (const auto& [type, totals] : figures.by_type) {
+    const Labels with_type = labels + Labels{enum_label("operation", type)};
+    out.add(kOperations, with_type, totals.operations);
+    out.add(kBytes, with_type, totals.bytes);
+    out.add(kDuration, with_type, totals.durations);
+  }
+}
+
+}  // namespace
+
+void add_job(Exposition& out, int slot, const model::Job& job, const model::Incident* incident,
+             const collect::Figures& figures) {
+  out.add(kJobInfo,
+          labels_of(slot) + Labels{{"job_id", job.info.id},
+                                   {"job_name", job.info.name},
+                                   {"launcher", job.info.launcher},
+                                   {"uid", std::to_string(job.info.uid)}},
+          1);
+  out.add(kWorldSize, labels_of(slot), job.info.world_size);
+
+  std::set<std::int64_t> local_ranks;
+  for (const model::Rank& rank : job.ranks) {
+    // Jobs choose their local ranks, and a series that appeared twice would spoil the scrape.
+    // Ranks that have exited keep their number, so that the others keep theirs.
+    std::int64_t local_rank = rank.local_rank;
+    while (!local_ranks.insert(local_rank).second) ++local_rank;
+    if (rank.exited_at) continue;
+
+    const Labels labels = labels_of(slot) + Labels{{"local_rank", std::to_string(local_rank)}};
+    out.add(kRankInfo,
+            labels + Labels{{"rank", std::to_string(rank.rank)},
+                            {"job_id", job.info.id},
+                            {"hpc_job", slurm_job_of(rank)},
+                            {"gpu_uuid", rank.gpu.uuid},
+                            {"nccl_version", rank.nccl_version}},
+            1);
+    out.add(kCulprit, labels, is_blamed(rank, incident) ? 1 : 0);
+    add_progress(out, labels, rank);
+    add_coverage(out, labels, rank);
+    for (const collect::RankFigures& own : figures.ranks) {
+      if (own.rank == rank.rank && own.job_key == job.info.key) add_totals(out, labels, own);
+    }
+  }
+}
+
+void add_incident(Exposition& out, int slot, const model::Incident& incident) {
+  const model::Verdict& verdict = incident.verdict;
+  out.add(kIncidentInfo,
+          labels_of(slot) + Labels{{"incident_id", incident.id},
+                                   {"job_id", incident.job.id},
+                                   enum_label("kind", verdict.kind),
+                                   enum_label("severity", verdict.severity),
+                                   {"alerting", incident.alerted_at ? "true" : "false"},
+                                   {"culprits", model::format_ranges(verdict.culprits)},
+                                   verdict.operation ? enum_label("operation", verdict.operation->type)
+                                                     : Label{"operation"}},
+          1);
+  out.add(kIncidentSince, labels_of(slot), verdict.since);
+}
+
+}  // namespace ncclwatch::serve

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "daemon/collect/figures.h"
+#include "daemon/model/incident.h"
+#include "daemon/serve/exposition.h"
+
+// The series of one job. `slot` stands for the job in all of them.
+namespace ncclwatch::serve {
+
+// The job and its running ranks. `incident` is its open one, or null.
+void add_job(Exposition& out, int slot, const model::Job& job, const model::Incident* incident,
+             const collect::Figures& figures);
+
+void add_incident(Exposition& out, int slot, const model::Incident& incident);
+
+}  // namespace ncclwatch::serve

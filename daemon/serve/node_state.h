@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/evidence/health.h"
+#include "daemon/model/incident.h"
+
+namespace ncclwatch::serve {
+
+// The watchdog's account of itself.
+struct Health {
+  model::Time started_at;
+  std::optional<model::Time> last_tick_at;  // Of the last one that judged every job.
+  std::uint64_t ticks = 0;
+  std::uint64_t failed_ticks = 0;
+  model::Duration time_in_ticks{};
+  std::uint64_t dump_writes = 0;
+  std::uint64_t failed_dump_writes = 0;
+  std::vector<evidence::ProbeHealth> probes;
+};
+
+// What the last tick left behind. Metrics and status are renderings of it.
+struct NodeState {
+  model::Snapshot snapshot;
+  std::map<std::string, std::shared_ptr<const model::Incident>> open_incidents;  // By job key.
+  std::map<model::Kind, std::uint64_t> opened_incidents;                         // Since the start.
+  Health health;
+};
+
+inline const model::Incident* open_incident_of(const NodeState& state, const model::Job& job) {
+  const auto found = state.open_incidents.find(job.info.key);
+  return found == state.open_incidents.end() ? nullptr : found->second.get();
+}
+
+}  // namespace ncclwatch::serve

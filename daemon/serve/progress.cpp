@@ -1,0 +1,32 @@
+#include "daemon/serve/progress.h"
+
+#include <utility>
+
+namespace ncclwatch::serve {
+
+model::Position main_position(const model::Rank& rank) {
+  model::Position best;
+  int best_size = 0;
+  for (const model::Communicator& communicator : rank.communicators) {
+    const model::Position position = model::position_in(communicator, {model::Lane::collective});
+    if (position.issued == 0) continue;
+    if (std::pair(communicator.size, position.issued) > std::pair(best_size, best.issued)) {
+      best = position;
+      best_size = communicator.size;
+    }
+  }
+  return best;
+}
+
+std::uint64_t pending_operations(const model::Rank& rank) {
+  std::uint64_t pending = 0;
+  for (const model::Communicator& communicator : rank.communicators) {
+    if (communicator.state == model::CommState::aborted) continue;
+    for (const model::Position& position : communicator.positions) {
+      if (position.issued > position.completed) pending += position.issued - position.completed;
+    }
+  }
+  return pending;
+}
+
+}  // namespace ncclwatch::serve

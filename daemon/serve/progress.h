@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "daemon/model/snapshot.h"
+
+// How far a rank has got, in the few figures that metrics and status both show.
+namespace ncclwatch::serve {
+
+// Among the collectives of its largest communicator; of several, the busiest. Ranks of one job
+// mostly share that one, so their positions can be compared.
+model::Position main_position(const model::Rank& rank);
+
+// Issued and not known to have finished, on the communicators that can still finish them.
+std::uint64_t pending_operations(const model::Rank& rank);
+
+}  // namespace ncclwatch::serve

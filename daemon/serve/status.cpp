@@ -1,0 +1,90 @@
+#include "daemon/serve/status.h"
+
+#include <algorithm>
+#include <boost/json/value.hpp>
+
+#include "daemon/serve/progress.h"
+
+namespace ncclwatch::serve {
+namespace {
+
+namespace json = boost::json;
+
+// A poller that has been silent for this long says nothing about the present.
+constexpr std::chrono::seconds kStaleAfter{2};
+
+std::string_view stage_of(const model::Operation& operation) {
+  if (operation.started_at) return "started";
+  return operation.returned_at ? "returned" : "entered";
+}
+
+json::value oldest_pending(const model::Rank& rank) {
+  const auto operation = std::ranges::find_if(rank.operations, model::is_pending);
+  if (operation == rank.operations.end()) return nullptr;
+  return json::object{{"type", model::name_of(operation->type)},
+                      {"seq", operation->seq},
+                      {"stage", stage_of(*operation)},
+                      {"description", model::describe(*operation)}};
+}
+
+json::array not_observed(const model::Rank& rank, model::Time now) {
+  std::vector<model::Gap> gaps = rank.gaps;
+  if (!rank.exited_at && now - rank.observed_at > kStaleAfter) {
+    gaps.push_back({"recent GPU progress", "the agent's polling thread has stopped running"});
+  }
+  if (rank.evidence) gaps.insert(gaps.end(), rank.evidence->gaps.begin(), rank.evidence->gaps.end());
+  json::array list;
+  for (const model::Gap& gap : gaps) list.push_back(json::object{{"what", gap.what}, {"reason", gap.reason}});
+  return list;
+}
+
+json::object rank_status(const model::Rank& rank, const model::Snapshot& snapshot) {
+  const model::Position position = main_position(rank);
+  return {{"rank", rank.rank},
+          {"local_rank", rank.local_rank},
+          {"pid", rank.pid},
+          {"exited", rank.exited_at.has_value()},
+          {"gpu", json::object{{"index", rank.gpu.index}, {"uuid", rank.gpu.uuid}}},
+          {"nccl_version", rank.nccl_version},
+          {"issued_seq", position.issued},
+          {"completed_seq", position.completed},
+          {"pending_operations", pending_operations(rank)},
+          {"oldest_pending", oldest_pending(rank)},
+          {"last_progress_at", model::format_timestamp(rank.last_progress_at, snapshot.wall_offset)},
+          {"tracking", model::name_of(rank.tracking)},
+          {"not_observed", not_observed(rank, snapshot.taken_at)}};
+}
+
+json::value incident_status(const model::Incident* incident) {
+  if (incident == nullptr) return nullptr;
+  const model::Verdict& verdict = incident->verdict;
+  return json::object{{"id", incident->id},
+                      {"kind", model::name_of(verdict.kind)},
+                      {"severity", model::name_of(verdict.severity)},
+                      {"alerting", incident->alerted_at.has_value()},
+                      {"culprits", json::array(verdict.culprits.begin(), verdict.culprits.end())},
+                      {"summary", verdict.summary}};
+}
+
+}  // namespace
+
+json::array job_status(const NodeState& state, const Caller& caller) {
+  json::array jobs;
+  for (const model::Job& job : state.snapshot.jobs) {
+    if (!caller.may_see(job.info.uid) || model::has_ended(job)) continue;
+    json::array ranks;
+    for (const model::Rank& rank : job.ranks) ranks.push_back(rank_status(rank, state.snapshot));
+    jobs.push_back(json::object{{"id", job.info.id},
+                                {"key", job.info.key},
+                                {"name", job.info.name},
+                                {"launcher", job.info.launcher},
+                                {"uid", job.info.uid},
+                                {"world_size", job.info.world_size},
+                                {"restart", job.info.restart},
+                                {"incident", incident_status(open_incident_of(state, job))},
+                                {"ranks", std::move(ranks)}});
+  }
+  return jobs;
+}
+
+}  // namespace ncclwatch::serve

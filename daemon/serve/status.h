@@ -1,0 +1,14 @@
+#pragma once
+
+#include <boost/json/array.hpp>
+
+#include "daemon/serve/control_server.h"
+#include "daemon/serve/node_state.h"
+
+namespace ncclwatch::serve {
+
+// The running jobs that `caller` may see, as `ncclwatch status --json` prints them. Fields may be
+// added, but never renamed or removed.
+boost::json::array job_status(const NodeState& state, const Caller& caller);
+
+}  // namespace ncclwatch::serve

@@ -1,0 +1,1 @@
+ncclwatch_unit_test(serve SOURCES serve_test.cpp LIBRARIES ncclwatch_serve)

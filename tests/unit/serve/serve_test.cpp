@@ -1,0 +1,182 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <boost/json/value.hpp>
+
+#include "daemon/serve/status.h"
+#include "daemon/serve/web.h"
+
+namespace ncclwatch::serve {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr model::Time kNow{1000s};
+
+model::Communicator communicator(int size, std::uint64_t issued, std::uint64_t completed) {
+  return {.size = size, .state = model::CommState::ready, .positions = {{{}, issued, completed}}};
+}
+
+class Serve : public testing::Test {
+ protected:
+  model::Job& add_job(const std::string& id, int ranks, unsigned uid = 1000) {
+    state.snapshot.taken_at = kNow;
+    model::Job& job = state.snapshot.jobs.emplace_back();
+    job.info = {.key = "key-" + id, .id = id, .uid = uid, .world_size = ranks};
+    for (int rank = 0; rank < ranks; ++rank) {
+      job.ranks.push_back({.rank = rank + 8, .local_rank = rank, .observed_at = kNow});
+    }
+    return job;
+  }
+
+  model::Incident& open_incident(const model::Job& job, const model::Verdict& verdict) {
+    auto incident = std::make_shared<model::Incident>(model::Incident{
+        .id = "incident-1", .severity = model::Severity::critical, .verdict = verdict, .job = job.info});
+    state.open_incidents[job.info.key] = incident;
+    return *incident;
+  }
+
+  std::string scrape() { return web.get("/metrics", kNow).body; }
+
+  // The value of one series, "absent", or "twice".
+  std::string value(const std::string& series) {
+    const std::string text = scrape();
+    const std::string start = "\nncclwatch_" + series + " ";
+    const std::size_t found = text.find(start);
+    if (found == std::string::npos) return "absent";
+    if (text.rfind(start) != found) return "twice";
+    const std::size_t first = found + start.size();
+    return text.substr(first, text.find('\n', first) - first);
+  }
+
+  NodeState state;
+  collect::Figures figures;
+  Web web{state, figures};
+};
+
+TEST_F(Serve, KnownSeriesStartAtZero) {
+  EXPECT_EQ(value(R"(incidents_open{kind="host_stuck",severity="critical"})"), "0");
+  EXPECT_EQ(value(R"(incidents_total{kind="mismatch"})"), "0");
+  EXPECT_EQ(value("ranks"), "0");
+}
+
+TEST_F(Serve, AJobKeepsItsSlotAndALaterOneReusesItAfterAGap) {
+  add_job("a", 1);
+  add_job("b", 2);
+  EXPECT_EQ(value(R"(job_world_size{job_slot="1"})"), "2");
+
+  state.snapshot.jobs.erase(state.snapshot.jobs.begin());
+  add_job("c", 3);
+  EXPECT_EQ(value(R"(job_world_size{job_slot="0"})"), "absent");
+  EXPECT_EQ(value(R"(job_world_size{job_slot="1"})"), "2");
+  EXPECT_EQ(value(R"(job_world_size{job_slot="2"})"), "3");
+
+  add_job("d", 4);
+  EXPECT_EQ(value(R"(job_world_size{job_slot="0"})"), "4");
+}
+
+TEST_F(Serve, RanksThatClaimOneLocalRankStayApartWhenOneExits) {
+  model::Job& job = add_job("a", 2);
+  job.ranks[1].local_rank = 0;
+  job.ranks[1].communicators = {communicator(2, 7, 7)};
+  EXPECT_EQ(value(R"(rank_issued_sequence{job_slot="0",local_rank="0"})"), "0");
+  EXPECT_EQ(value(R"(rank_issued_sequence{job_slot="0",local_rank="1"})"), "7");
+
+  job.ranks[0].exited_at = kNow;
+  EXPECT_EQ(value(R"(rank_issued_sequence{job_slot="0",local_rank="0"})"), "absent");
+  EXPECT_EQ(value(R"(rank_issued_sequence{job_slot="0",local_rank="1"})"), "7");
+}
+
+TEST_F(Serve, PositionIsOnTheLargestCommunicatorAndPendingOnAllThatLive) {
+  model::Rank& rank = add_job("a", 1).ranks[0];
+  rank.communicators = {communicator(2, 90, 88), communicator(8, 3, 3), communicator(8, 12, 11),
+                        communicator(16, 0, 0), communicator(4, 50, 0)};
+  rank.communicators.back().state = model::CommState::aborted;
+  EXPECT_EQ(value(R"(rank_issued_sequence{job_slot="0",local_rank="0"})"), "12");
+  EXPECT_EQ(value(R"(rank_completed_sequence{job_slot="0",local_rank="0"})"), "11");
+  EXPECT_EQ(value(R"(rank_pending_operations{job_slot="0",local_rank="0"})"), "3");
+}
+
+TEST_F(Serve, TimesAreWallClockAndBucketsAreCumulative) {
+  add_job("a", 1).ranks[0].last_progress_at = kNow + 500ms;
+  state.snapshot.wall_offset = 1'700'000'000s;
+  figures.ranks.push_back(
+      {"key-a", 8, {{model::OpType::Send, {5, 80, {{1, 0, 2, 0, 0, 0, 0, 1}, 4, 20.5}}}}});
+  const std::string labels = R"({job_slot="0",local_rank="0",operation="Send")";
+  EXPECT_EQ(value(R"(rank_last_progress_timestamp_seconds{job_slot="0",local_rank="0"})"), "1700001000.5");
+  EXPECT_EQ(value("operations_total" + labels + "}"), "5");
+  EXPECT_EQ(value("operation_bytes_total" + labels + "}"), "80");
+  EXPECT_EQ(value("operation_duration_seconds_bucket" + labels + R"(,le="10"})"), "3");
+  EXPECT_EQ(value("operation_duration_seconds_bucket" + labels + R"(,le="+Inf"})"), "4");
+}
+
+TEST_F(Serve, AnIncidentShowsItsCurrentSeverityAndWhetherItAlerts) {
+  model::Incident& incident =
+      open_incident(add_job("a", 2),
+                    {.kind = model::Kind::rank_gone, .severity = model::Severity::warning, .culprits = {9}});
+  EXPECT_EQ(value(R"(incidents_open{kind="rank_gone",severity="warning"})"), "1");
+  EXPECT_EQ(value(R"(incidents_open{kind="rank_gone",severity="critical"})"), "0");
+  EXPECT_EQ(value(R"(rank_culprit{job_slot="0",local_rank="0"})"), "0");
+  EXPECT_EQ(value(R"(rank_culprit{job_slot="0",local_rank="1"})"), "1");
+  EXPECT_THAT(scrape(), HasSubstr(R"(kind="rank_gone",severity="warning",alerting="false",culprits="9")"));
+
+  incident.alerted_at = kNow;
+  EXPECT_THAT(scrape(), HasSubstr(R"(alerting="true")"
+                                  R"(,culprits="9")"));
+}
+
+TEST_F(Serve, ARankThatIsOnlyAwaitedIsNoCulprit) {
+  open_incident(add_job("a", 1), {.kind = model::Kind::waiting, .culprits = {8}});
+  EXPECT_EQ(value(R"(rank_culprit{job_slot="0",local_rank="0"})"), "0");
+}
+
+TEST_F(Serve, AJobsTextStaysInItsLabel) {
+  add_job("a", 1).info.name = "x\"} 1\nforged \xff\x1b[2J";
+  EXPECT_THAT(scrape(), HasSubstr(R"(job_name="x\"} 1\\x0aforged \\x1b[2J")"));
+}
+
+TEST_F(Serve, PastTheCapOnlyIncidentsAreExported) {
+  add_job("fits", kMostExportedRanks);
+  open_incident(add_job("late", 2), {.kind = model::Kind::mismatch});
+  const std::string text = scrape();
+  EXPECT_THAT(text, HasSubstr("\nncclwatch_unexported_ranks 2\n"));
+  EXPECT_THAT(text, HasSubstr(R"(ncclwatch_incident_info{job_slot="1")"));
+  EXPECT_THAT(text, Not(HasSubstr(R"(job_slot="1",local_rank)")));
+}
+
+TEST_F(Serve, WhatIsNotObservedShowsInMetricsAndStatus) {
+  model::Job& job = add_job("a", 2);
+  job.ranks[1].tracking = model::Tracking::host_only;
+  job.ranks[1].gaps = {{"GPU progress", "no events"}};
+  job.ranks[1].observed_at = kNow - 1min;
+  EXPECT_EQ(value(R"(rank_tracking{job_slot="0",local_rank="0",level="host_only"})"), "0");
+  EXPECT_EQ(value(R"(rank_tracking{job_slot="0",local_rank="1",level="host_only"})"), "1");
+  EXPECT_EQ(value(R"(rank_not_observed{job_slot="0",local_rank="1"})"), "1");
+
+  const boost::json::value ranks = job_status(state, {.privileged = true}).at(0).at("ranks");
+  EXPECT_EQ(ranks.at(0).at("not_observed").as_array().size(), 0U);
+  EXPECT_EQ(ranks.at(1).at("not_observed").as_array().size(), 2U);
+}
+
+TEST_F(Serve, StatusShowsUsersOnlyTheirOwnJobs) {
+  add_job("mine", 1, 1000);
+  add_job("theirs", 1, 1001);
+  const boost::json::array own = job_status(state, {.uid = 1000});
+  ASSERT_EQ(own.size(), 1U);
+  EXPECT_EQ(own.at(0).at("id").as_string(), "mine");
+  EXPECT_EQ(job_status(state, {.uid = 1002}).size(), 0U);
+  EXPECT_EQ(job_status(state, {.privileged = true}).size(), 2U);
+}
+
+TEST_F(Serve, HealthFollowsTheDetector) {
+  EXPECT_EQ(web.get("/-/ready", kNow).status, 503U);
+  state.health.last_tick_at = kNow;
+  EXPECT_EQ(web.get("/-/ready", kNow).status, 200U);
+  EXPECT_EQ(web.get("/-/healthy", kNow + 1s).status, 200U);
+  EXPECT_EQ(web.get("/-/healthy", kNow + 6s).status, 503U);
+}
+
+}  // namespace
+}  // namespace ncclwatch::serve
