@@ -1,5 +1,6 @@
+#include <algorithm>
 #include <cstdio>
-#include <iostream>
+#include <system_error>
 
 #include "daemon/cli/commands.h"
 #include "daemon/cli/output.h"
@@ -27,7 +28,6 @@ Examples:
 struct Arguments {
   Query query;
   std::vector<settings::Assignment> flags;
-  std::vector<std::string> command;
   std::vector<std::string> paths;
   std::string subject;
   std::string dump_dir = kLocalDumpDir;
@@ -36,7 +36,6 @@ struct Arguments {
 void add_run(CLI::App& app, Arguments& given) {
   CLI::App* run = app.add_subcommand("run", "Run a command, and report on its NCCL collectives if they hang");
   run->footer(kRunFooter);
-  run->positionals_at_end();
   const auto add = [&](std::string_view key) {
     return settings::add_flag_for(*run, *settings::find_option(key), given.flags);
   };
@@ -46,7 +45,8 @@ void add_run(CLI::App& app, Arguments& given) {
   add("page_hold");
   add("unwind");
   add("web.listen_address")->default_str("127.0.0.1:0");
-  run->add_option("COMMAND", given.command, "The command and its arguments, after --")
+  run->add_option("COMMAND")
+      ->description("The command and its arguments, after --")
       ->type_name("")
       ->required();
 }
@@ -81,6 +81,19 @@ void add_commands(CLI::App& app, Arguments& given) {
       ->required();
 }
 
+// Where the command of `run` begins, or `argc`. CLI11 must not see a job's arguments, as it would
+// split those that look like lists.
+int start_of_command(int argc, char** argv) {
+  if (argc < 2 || argv[1] != std::string_view("run")) return argc;
+  int next = 2;
+  while (next < argc && argv[next][0] == '-') {
+    const std::string_view flag = argv[next++];
+    if (flag == "--") break;
+    if (flag.find('=') == std::string_view::npos) ++next;  // Its value.
+  }
+  return std::min(next, argc);
+}
+
 int start(int argc, char** argv) {
   CLI::App app("Says which rank holds up an NCCL job, why, and what to do.", "ncclwatch");
   app.get_formatter()->column_width(48);
@@ -89,9 +102,11 @@ int start(int argc, char** argv) {
   Arguments given;
   add_commands(app, given);
   app.footer(kFooter);  // Now, so that the subcommands do not inherit it.
-  if (const auto exit_code = settings::parse_arguments(app, argc, argv)) return *exit_code;
+  const int command_at = start_of_command(argc, argv);
+  const int parsed = std::min(command_at + 1, argc);  // With the program's name, which is required.
+  if (const auto exit_code = settings::parse_arguments(app, parsed, argv)) return *exit_code;
 
-  if (app.got_subcommand("run")) return run(given.flags, given.command);
+  if (app.got_subcommand("run")) return run(given.flags, {argv + command_at, argv + argc});
   if (app.got_subcommand("status")) return status(given.query);
   if (app.got_subcommand("show")) return show(given.query, given.subject);
   if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 ncclwatch_part(main
-  SOURCES control.cpp daemon.cpp dump_writer.cpp run_log.cpp watchdog.cpp worker.cpp
+  SOURCES announcement.cpp control.cpp daemon.cpp dump_writer.cpp run_log.cpp watchdog.cpp worker.cpp
   USES model settings collect evidence diagnose incident render serve
   LIBRARIES spdlog::spdlog Threads::Threads)
 

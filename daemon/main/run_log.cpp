@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemon/main/announcement.h"
 #include "daemon/render/report.h"
 
 namespace ncclwatch::main {
@@ -43,10 +44,8 @@ RunLog::Run& RunLog::touch(const model::JobInfo& job, model::Time now) {
 }
 
 std::string RunLog::text_for(const incident::Event& event) const {
+  if (!is_alarming(event)) return "ncclwatch: " + announcement(event) + "\n";
   const model::Incident& incident = *event.incident;
-  if (event.change == incident::Change::resolved || incident.verdict.severity == model::Severity::info) {
-    return "ncclwatch: " + render::headline(incident) + "\n";
-  }
   return fmt::format("ncclwatch: {} incident {}\n{}", model::name_of(incident.verdict.severity), incident.id,
                      render::summary(incident, (dump_dir_ / incident.id).string()));
 }

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "daemon/diagnose/diagnose.h"
+#include "daemon/main/announcement.h"
 #include "daemon/model/text.h"
-#include "daemon/render/report.h"
 
 namespace ncclwatch::main {
 namespace {
@@ -16,13 +16,6 @@ using model::Severity;
 
 // After this long a capture goes ahead with the evidence that it has.
 constexpr std::chrono::seconds kCapturePatience{5};
-
-spdlog::level::level_enum log_level_of(const incident::Event& event) {
-  const bool alarming =
-      event.change != Change::resolved && event.incident->verdict.severity != Severity::info;
-  // Errors are kept for the daemon's own failures.
-  return alarming ? spdlog::level::warn : spdlog::level::info;
-}
 
 bool has_evidence(const model::Job& job, bool with_stacks) {
   return std::ranges::all_of(job.ranks, [with_stacks](const model::Rank& rank) {
@@ -80,7 +73,7 @@ void Watchdog::attach_evidence(model::Job& job) {
   const model::Time now = state_.snapshot.taken_at;
   std::optional<model::Time> since = diagnose::evidence_wanted_since(job, settings_.policy, now);
   const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
-  bool want_stacks = open && open->severity != Severity::info;
+  bool want_stacks = open && open->verdict.severity != Severity::info;
   if (const auto asked = std::ranges::find(captures_, job.info.key, &Capture::job_key);
       asked != captures_.end()) {
     since = since.value_or(asked->asked_at);
@@ -117,7 +110,8 @@ void Watchdog::record(const incident::Event& event) {
   writer_.write(event.incident);
   if (event.change == Change::refreshed) return;
   if (event.change == Change::opened) ++state_.opened_incidents[event.incident->verdict.kind];
-  spdlog::log(log_level_of(event), "{}", render::headline(*event.incident));
+  // Errors are kept for the daemon's own failures.
+  spdlog::log(is_alarming(event) ? spdlog::level::warn : spdlog::level::info, "{}", announcement(event));
 }
 
 void Watchdog::update_health(model::Time began, const std::optional<std::string>& failure) {

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <iostream>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ inline constexpr int kUsageError = 2;
 // Parsing appends to `given` if the flag is there.
 inline CLI::Option* add_flag_for(CLI::App& command, const Option& option, std::vector<Assignment>& given) {
   const auto record = [&option, &given](const CLI::results_t& values) {
+    // As when a shell variable was empty.
+    if (values.back().starts_with("--")) throw CLI::ArgumentMismatch(option.flag() + " needs a value");
     given.push_back({&option, values.back(), option.flag()});
     return true;
   };
@@ -48,11 +51,11 @@ inline std::optional<int> parse_arguments(CLI::App& app, int argc, char** argv) 
     return app.exit(finished);
   } catch (const CLI::ParseError& error) {
     const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
-    const std::vector<std::string> unknown = app.remaining(true);
-    const bool misspelt = !unknown.empty() && unknown.front() != "--";
+    std::vector<std::string> unknown = command.remaining();
+    std::erase(unknown, "--");
     std::cerr << app.get_name() << ": "
-              << (misspelt ? describe_unknown(command, unknown.front())
-                           : model::printable(error.what()) + "; see --help")
+              << (unknown.empty() ? model::printable(error.what()) + "; see --help"
+                                  : describe_unknown(command, unknown.front()))
               << '\n';
     return kUsageError;
   }
