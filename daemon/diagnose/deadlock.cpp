@@ -8,13 +8,18 @@
 namespace ncclwatch::diagnose {
 namespace {
 
+// At a meeting, or for the group of a partner that it has met.
+bool waits_for_other_rank(const Node& node, const Node& next) {
+  return node.launch != nullptr && next.rank != node.rank;
+}
+
 // For each rank of the knot, the earliest launch in which it waits for another.
 std::map<int, NodeId> blocked_launches(const WaitGraph& graph, const NodeIds& knot) {
   std::map<int, NodeId> blocked;
   for (const NodeId id : knot) {
     const Node& node = graph[id];
     const bool waits_for_others = std::ranges::any_of(node.edges, [&](const Edge& edge) {
-      return is_meeting(graph[edge.to]) && std::ranges::binary_search(knot, edge.to);
+      return waits_for_other_rank(node, graph[edge.to]) && std::ranges::binary_search(knot, edge.to);
     });
     if (!waits_for_others) continue;
     const auto [entry, is_new] = blocked.try_emplace(node.rank->rank, id);
@@ -26,10 +31,11 @@ std::map<int, NodeId> blocked_launches(const WaitGraph& graph, const NodeIds& kn
 std::vector<CycleStep> steps_of(const WaitGraph& graph, const NodeIds& cycle) {
   std::vector<CycleStep> steps;
   for (std::size_t at = 0; at < cycle.size(); ++at) {
-    const Node& meeting = graph[cycle[(at + 1) % cycle.size()]];
-    if (!is_meeting(meeting)) continue;
-    steps.push_back({graph[cycle[at]].rank->rank, own_operation(graph[cycle[at]], meeting),
-                     graph[cycle[(at + 2) % cycle.size()]].rank->rank});
+    const Node& node = graph[cycle[at]];
+    const Node& next = graph[cycle[(at + 1) % cycle.size()]];
+    if (!waits_for_other_rank(node, next)) continue;
+    const Node& awaited = is_meeting(next) ? graph[cycle[(at + 2) % cycle.size()]] : next;
+    steps.push_back({node.rank->rank, own_operation(node, next), awaited.rank->rank});
   }
   return steps;
 }

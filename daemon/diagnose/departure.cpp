@@ -33,8 +33,9 @@ bool is_confirmed(const Inquiry& inquiry, const Node& meeting, Time left_at) {
 std::vector<Leaver> causes_of(const Inquiry& inquiry, const Leaver& leaver) {
   std::vector<Leaver> causes;
   for (const Operation& operation : leaver.rank->operations) {
-    if (lane_of(operation.type) == Lane::host_call && operation.returned_at) continue;
-    if (operation.completed_at && *operation.completed_at < leaver.left_at) continue;
+    // An abort ends operations that never got their partner.
+    const Communicator* view = find_communicator(*leaver.rank, operation.comm);
+    if (!is_pending(operation) && (view == nullptr || view->state != CommState::aborted)) continue;
     const Counterparts counterparts = counterparts_of(inquiry.index, *leaver.rank, operation);
     for (const Member& member : counterparts.members) {
       const auto left_at = departure_from(*member.rank, operation.comm);

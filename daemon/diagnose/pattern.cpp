@@ -43,28 +43,38 @@ std::vector<std::uint64_t> fingerprints_through(const Rank& rank, std::uint64_t 
 
 enum class Conduct { no_pattern, kept, broke };
 
-Conduct conduct_of(const Suspect& suspect) {
-  const std::vector<std::uint64_t> launches = fingerprints_through(*suspect.rank, suspect.launch);
-  for (std::size_t back = 1; back <= kLookBack && back < launches.size(); ++back) {
-    const std::size_t end = launches.size() - back;
+// Of the launch in question, and with `and_after` also of those that the rank queued behind it.
+Conduct conduct_of(const Suspect& suspect, bool and_after) {
+  std::vector<std::uint64_t> launches = fingerprints_through(*suspect.rank, suspect.launch);
+  const std::size_t in_question = launches.size() - 1;
+  for (const auto launch : launches_of(*suspect.rank)) {
+    if (and_after && launch.front().launch > suspect.launch && !is_teardown(launch.front().type)) {
+      launches.push_back(fingerprint(launch));
+    }
+  }
+  for (std::size_t back = 0; back < kLookBack && back < in_question; ++back) {
+    const std::size_t end = in_question - back;
     if (const std::size_t period = period_of(Fingerprints(launches).first(end)); period != 0) {
-      return back == 1 && launches[end] == launches[end - period] ? Conduct::kept : Conduct::broke;
+      const Fingerprints since = Fingerprints(launches).subspan(end);
+      return std::ranges::equal(since, Fingerprints(launches).subspan(end - period, since.size()))
+                 ? Conduct::kept
+                 : Conduct::broke;
     }
   }
   return Conduct::no_pattern;
 }
 
-std::vector<int> pattern_breakers(const std::vector<Suspect>& suspects) {
+std::vector<int> pattern_breakers(const std::vector<Suspect>& suspects, bool and_after) {
   std::set<std::uint64_t> sides_that_kept;
   std::vector<Suspect> breakers;
   for (const Suspect& suspect : suspects) {
-    const Conduct conduct = conduct_of(suspect);
+    const Conduct conduct = conduct_of(suspect, and_after);
     if (conduct == Conduct::kept) sides_that_kept.insert(suspect.side);
     if (conduct == Conduct::broke) breakers.push_back(suspect);
   }
   std::vector<int> culprits;
   for (const Suspect& breaker : breakers) {
-    if (!sides_that_kept.empty() && !sides_that_kept.contains(breaker.side)) {
+    if (!sides_that_kept.empty() && (and_after || !sides_that_kept.contains(breaker.side))) {
       culprits.push_back(breaker.rank->rank);
     }
   }
@@ -74,8 +84,11 @@ std::vector<int> pattern_breakers(const std::vector<Suspect>& suspects) {
 }  // namespace
 
 Blame blame_by_pattern(const std::vector<Suspect>& suspects) {
-  if (std::vector<int> breakers = pattern_breakers(suspects); !breakers.empty()) {
-    return {std::move(breakers), Grounds::broke_pattern};
+  // Where all kept their pattern so far, the stray call may be queued behind the one that is stuck.
+  for (const bool and_after : {false, true}) {
+    if (std::vector<int> breakers = pattern_breakers(suspects, and_after); !breakers.empty()) {
+      return {std::move(breakers), Grounds::broke_pattern};
+    }
   }
   std::map<std::uint64_t, int> sizes;
   int largest = 0;

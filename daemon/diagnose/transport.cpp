@@ -48,15 +48,14 @@ void word_running(const Inquiry& inquiry, const std::vector<int>& ranks, Verdict
   }
 }
 
-void word_in_call(const Inquiry& inquiry, const std::vector<int>& ranks, Verdict& verdict) {
+void word_in_call(const Inquiry& inquiry, const Node& end, const std::vector<int>& ranks, Verdict& verdict) {
   const OpType type = verdict.operation->type;
   verdict.proof = fmt::format("the last member called it {} ago", approximate(inquiry.now - verdict.since));
   verdict.summary = fmt::format("every member has called {}, and NCCL does not return on {}", name_of(type),
                                 name_ranks(ranks));
   // Where the others got through the same call, the fault is in these processes.
-  const bool others_returned = std::ranges::any_of(verdict.waiting, [&ranks](const Party& party) {
-    return party.operation.returned_at && !std::ranges::includes(ranks, party.ranks);
-  });
+  const bool others_returned = std::ranges::any_of(
+      end.waiters, [&inquiry](NodeId id) { return inquiry.graph[id].kind == NodeKind::meeting; });
   if (others_returned) {
     verdict.culprits = ranks;
     verdict.next_step =
@@ -115,7 +114,11 @@ void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findin
   }
   const Kind kind = creates_communicator(first.operation->type) ? Kind::init_stuck : Kind::transport_stuck;
   Verdict verdict = verdict_on(inquiry, ends, kind, *severity, restarted(inquiry, since, ranks, Sign::weak));
-  (first.launch->in_call() ? word_in_call : word_running)(inquiry, ranks, verdict);
+  if (first.launch->in_call()) {
+    word_in_call(inquiry, first, ranks, verdict);
+  } else {
+    word_running(inquiry, ranks, verdict);
+  }
   findings.verdicts.push_back(std::move(verdict));
 }
 

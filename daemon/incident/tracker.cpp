@@ -119,7 +119,7 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
   }
   // A snapshot holds only the last operations, so the window of a straggler is kept here.
   const bool is_brief = latest.kind == Kind::straggler &&
-                        now - *watch.straggling_since < page_after_for(policy, job.info.page_after);
+                        now - watch.straggling_since < page_after_for(policy, job.info.page_after);
   if (latest.kind != Kind::none && !is_brief) follow(watch, snapshot, job, policy, latest);
 
   if (watch.incident && (has_ended(job) || now - watch.last_confirmed_at >= lingering_of(*watch.incident))) {
@@ -145,26 +145,40 @@ void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, con
     return;
   }
 
-  const Incident& open = *watch.incident;
-  if (open.verdict.kind != Kind::mismatch || verdict.severity != Severity::info)
+  if (watch.incident->verdict.kind != Kind::mismatch || verdict.severity != Severity::info) {
     watch.last_confirmed_at = now;
+  }
+  if (supersedes(verdict, watch.incident->verdict)) {
+    adopt(watch, snapshot, job, policy, verdict);
+  } else if (verdict.severity > watch.incident->severity && now - watch.latest_since >= policy.page_hold) {
+    // The first conclusion stands, but the job is as stuck as the later one says.
+    Incident incident = *watch.incident;
+    incident.severity = incident.verdict.severity = verdict.severity;
+    incident.alerted_at = incident.alerted_at.value_or(now);
+    publish(watch, Change::escalated, std::move(incident));
+  }
+}
+
+void Tracker::adopt(Watch& watch, const Snapshot& snapshot, const Job& job, const Policy& policy,
+                    const Verdict& verdict) {
+  const Time now = snapshot.taken_at;
+  const Incident& open = *watch.incident;
   const bool is_graver = verdict.severity > open.severity;
   const bool is_same = same_conclusion(verdict, open.verdict) && verdict.severity == open.verdict.severity;
+  if (!is_graver && !is_same && now - watch.latest_since < kSettle) return;
   if (is_graver) watch.severity_since = now;
-  const bool replaces = supersedes(verdict, open.verdict) && (is_graver || is_same || has_settled);
-  const Verdict& kept = replaces ? verdict : open.verdict;
-  const bool is_held = kept.held && now - watch.severity_since < policy.page_hold;
-  const bool starts_alerting = !open.alerted_at && kept.severity != Severity::info && !is_held;
-  const bool is_due = !is_same || now - open.captured_at >= refresh_interval(now - watch.severity_since);
-  if (!starts_alerting && !(replaces && is_due)) return;
 
-  Change change = replaces && !is_same ? Change::sharpened : Change::refreshed;
-  if (starts_alerting || (replaces && is_graver)) change = Change::escalated;
-  Incident incident = replaces ? with_state(open, snapshot, job, policy, watch.history, verdict) : open;
+  const Duration age = now - watch.severity_since;
+  const bool is_held = verdict.held && age < policy.page_hold;
+  const bool starts_alerting = !open.alerted_at && verdict.severity != Severity::info && !is_held;
+  if (is_same && !starts_alerting && now - open.captured_at < refresh_interval(age)) return;
+
+  Incident incident = with_state(open, snapshot, job, policy, watch.history, verdict);
   if (starts_alerting) incident.alerted_at = now;
   // A warning that a held page replaces must not let that page through early.
-  if (replaces && is_graver && is_held) incident.alerted_at.reset();
-  publish(watch, change, std::move(incident));
+  if (is_graver && is_held) incident.alerted_at.reset();
+  const Change change = is_same ? Change::refreshed : Change::sharpened;
+  publish(watch, is_graver || starts_alerting ? Change::escalated : change, std::move(incident));
 }
 
 void Tracker::publish(Watch& watch, Change change, Incident incident) {

@@ -50,11 +50,13 @@ class Tracker {
     model::Kind latest_kind = model::Kind::none;
     std::vector<int> latest_culprits;
     model::Time latest_since;
-    std::optional<model::Time> straggling_since;
+    model::Time straggling_since;
   };
 
   void follow(Watch& watch, const model::Snapshot& snapshot, const model::Job& job,
               const model::Policy& policy, const model::Verdict& verdict);
+  void adopt(Watch& watch, const model::Snapshot& snapshot, const model::Job& job,
+             const model::Policy& policy, const model::Verdict& verdict);
   void publish(Watch& watch, Change change, model::Incident incident);
   void resolve(Watch& watch, model::Time now);
   std::string new_id(const model::Snapshot& snapshot, const model::Job& job);

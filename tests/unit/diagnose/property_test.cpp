@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "tests/unit/diagnose/random_job.h"
 #include "tests/unit/diagnose/scene.h"
 
@@ -30,53 +32,73 @@ TEST(RandomJobs, AValidJobCutAtAnyMomentProvesNothing) {
   EXPECT_GT(with_a_wait, kJobs / 2) << "most cuts should leave a wait to judge";
 }
 
-// Changes a rank's steps at a launch; false if it cannot at that one.
-using Fault = bool (*)(std::vector<Step>& steps, std::vector<Step>::iterator launch);
+using Steps = std::vector<Step>;
+using Fault = void (*)(Steps& steps, Steps::iterator launch);
 
-void expect_culprit(Fault plant, const std::string& kind) {
+// Plants the fault at one launch of one rank. Without `kind`, any will do: it depends on what the
+// stray call meets, and the job may even get away with it.
+void expect_culprit(Fault plant, std::optional<Kind> kind) {
+  unsigned judged = 0;
   for (unsigned seed = 0; seed < kJobsPerFault; ++seed) {
     std::mt19937 random(seed);
     Program program = random_job(random);
-    const auto culprit = random() % program.steps.size();
-    std::vector<Step>& steps = program.steps[culprit];
+    const int culprit = static_cast<int>(random() % program.steps.size());
+    Steps& steps = program.steps[culprit];
     // In the fourth step, so that there is a pattern before the fault and work after it.
     const std::size_t length = steps.size() / kTrainingSteps;
-    for (bool planted = false; !planted;) {
-      const auto at = steps.begin() + static_cast<std::ptrdiff_t>(3 * length + random() % length);
-      planted = at->action == Action::launch && plant(steps, at);
-    }
+    auto at = steps.begin() + static_cast<std::ptrdiff_t>(3 * length + random() % length);
+    while (at->action != Action::launch) ++at;
+    plant(steps, at);
+
     AbstractJob machine(program, seed);
     machine.run();
-    EXPECT_EQ(Scene(machine).after(61s), "critical " + kind + " " + std::to_string(culprit))
+    if (!kind && machine.has_finished()) continue;
+    ++judged;
+    const Verdict verdict = Scene(machine).verdict_after(61s).value_or(Verdict());
+    EXPECT_EQ(conclusion(verdict),
+              conclusion(Verdict{kind.value_or(verdict.kind), Severity::critical, {culprit}}))
         << "seed " << seed;
+    EXPECT_NE(verdict.kind, Kind::none) << "seed " << seed;
   }
+  EXPECT_GT(judged, kJobsPerFault / 3);
 }
 
 template <Action kAction>
-bool insert(std::vector<Step>& steps, std::vector<Step>::iterator launch) {
+void insert(Steps& steps, Steps::iterator launch) {
   steps.insert(launch, {.action = kAction, .stream = launch->stream});
-  return true;
 }
 
 TEST(RandomJobs, ABlockedHostIsNamed) {
-  expect_culprit(insert<Action::block>, "host_stuck");
+  expect_culprit(insert<Action::block>, Kind::host_stuck);
 }
 
 TEST(RandomJobs, AFrozenGpuIsNamed) {
-  expect_culprit(insert<Action::kernel>, "device_stuck");
+  expect_culprit(insert<Action::kernel>, Kind::device_stuck);
 }
 
 TEST(RandomJobs, ARankThatExitsIsNamed) {
-  expect_culprit(insert<Action::exit>, "rank_gone");
+  expect_culprit(insert<Action::exit>, Kind::rank_gone);
 }
 
 TEST(RandomJobs, ARankWithAnotherCountIsNamed) {
+  expect_culprit([](Steps&, Steps::iterator launch) { launch->operations.back().count += 5000; },
+                 Kind::mismatch);
+}
+
+TEST(RandomJobs, ARankWithAnExtraCollectiveIsNamed) {
   expect_culprit(
-      [](std::vector<Step>&, std::vector<Step>::iterator launch) {
-        launch->operations.back().count += 5000;
-        return true;
+      [](Steps& steps, Steps::iterator launch) {
+        steps.insert(launch, {Action::launch, {make_operation(OpType::Broadcast, 5000, 0, 0)}});
       },
-      "mismatch");
+      std::nullopt);
+}
+
+TEST(RandomJobs, ARankThatSwapsTwoLaunchesIsNamed) {
+  expect_culprit(
+      [](Steps& steps, Steps::iterator launch) {
+        std::iter_swap(launch, std::ranges::find(launch + 1, steps.end(), Action::launch, &Step::action));
+      },
+      std::nullopt);
 }
 
 }  // namespace

@@ -1,0 +1,142 @@
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "daemon/diagnose/reanalyze.h"
+#include "daemon/incident/store.h"
+#include "daemon/incident/tracker.h"
+#include "daemon/model/json.h"
+#include "daemon/render/report.h"
+#include "tests/unit/diagnose/scene.h"
+
+// An incident as it is stored, read back and shown.
+namespace ncclwatch::test {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::ThrowsMessage;
+
+Incident incident_of(const Scene& scene) {
+  const Time now = scene.stopped_at + 62s;
+  const Snapshot snapshot{"node", now, 1'798'168'032s - scene.stopped_at.time_since_epoch() + 1ms};
+  return incident::Tracker().capture(snapshot, scene.job_after(62s), Policy(), scene.verdict_after(62s));
+}
+
+Scene stuck_loader() {
+  Scene scene(4, "*: 3x AllGather 25000000 bf16; sync\n0,1,3: AllGather 25000000 bf16");
+  for (Rank& rank : scene.job.ranks) {
+    const char* own_code = rank.rank == 2 ? "/job/train.py:88 next_batch" : "/job/train.py:214 step";
+    rank.evidence->stacks = {
+        {rank.pid, rank.pid, {"read (libc.so.6)"}, {"/v/site-packages/torch/a.py:1 f", own_code}}};
+  }
+  scene.evidence(2).children = {
+      {7, 7, "worker", "D", "rpc_wait", Wait::file_read, "/data/a.tar", "/data (nfs)"}};
+  scene.evidence(2).stacks.push_back({7, 7, {}, {"/job/data.py:5 load"}});
+  scene.job.nodes = {{.node = "node", .gaps = {{"kernel log", "permission denied"}}}};
+  return scene;
+}
+
+TEST(Report, LeadsWithTenLinesToActOn) {
+  EXPECT_EQ(render::summary(incident_of(stuck_loader()), "/dumps/x"),
+            R"(HANG     job 42: no progress since 03:07:12 UTC, 4 GPUs idle
+CULPRIT  rank 2 on node, pid 102, GPU 2
+CAUSE    host_stuck: rank 2 has not called AllGather; it has a child, pid 7, that is blocked reading /data/a.tar on /data (nfs)
+PROOF    no progress for 62 s; state D in rpc_wait, 0% CPU, 0 bytes/s of I/O
+WAITING  ranks 0-1,3 in AllGather #4 (25000000 x bf16)
+WHERE    rank 2: /job/train.py:88 next_batch; child 7: /job/data.py:5 load; ranks 0-1,3: /job/train.py:214 step
+CHECKED  no mismatch, no dead rank; not observed: kernel log
+NEXT     check the mount /data (nfs) from node; requeue without that node if only it is affected
+ACTION   nothing was killed
+DUMP     /dumps/x
+)");
+}
+
+TEST(Report, PrintsIdenticalStacksOnceAndSaysWhyEvidenceIsMissing) {
+  EXPECT_THAT(render::full_report(incident_of(stuck_loader()), ""),
+              AllOf(HasSubstr("Stack of ranks 0-1,3, main thread"), Not(HasSubstr("Stack of rank 1")),
+                    HasSubstr("kernel log: permission denied")));
+}
+
+TEST(Report, ShowsAMismatchSideBySideAndADeadlockAsACycle) {
+  EXPECT_THAT(
+      render::full_report(incident_of(Scene(3, "1: AllReduce 8 f64\n0,2: AllReduce 8 f32")), ""),
+      AllOf(HasSubstr("rank 1              ranks 0,2\n"), HasSubstr("type       f64                 f32\n")));
+  EXPECT_THAT(render::full_report(incident_of(Scene(2, "0: Recv 8 f32 peer=1\n1: Recv 8 f32 peer=0")), ""),
+              AllOf(HasSubstr("rank 0 waits for rank 1 in Recv #1"),
+                    HasSubstr("rank 1 waits for rank 0 in Recv #1")));
+}
+
+TEST(Report, AJobsTextCannotForgeALineOrDriveTheTerminal) {
+  Scene scene = stuck_loader();
+  scene.job.info.name = scene.job.ranks[2].program = "é\nCULPRIT\x1b[2J\xc2\x9b";
+  const Incident incident = incident_of(scene);
+  EXPECT_EQ(std::ranges::count(render::summary(incident, "/d"), '\n'), 10);
+  EXPECT_THAT(render::headline(incident), HasSubstr("é\\x0aCULPRIT\\x1b[2J\\x9b"));
+  EXPECT_THAT(render::full_report(incident, ""), Not(HasSubstr("\x1b")));
+}
+
+TEST(Json, ReadsBackWholeAndGivesTheSameVerdict) {
+  const std::string text = to_json(incident_of(stuck_loader()));
+  EXPECT_THAT(text, HasSubstr(R"("operation":{"type":"AllGather","seq":4,"count":25000000,"dtype":"bf16")"));
+  Incident loaded = incident_from_json(text);
+  EXPECT_EQ(to_json(loaded), text);
+  loaded.verdict = {};
+  EXPECT_EQ(to_json(diagnose::reanalyze(loaded)), text);
+}
+
+TEST(Json, ToleratesEditorsAndLaterFields) {
+  const std::string text = to_json(incident_of(stuck_loader()));
+  EXPECT_EQ(to_json(incident_from_json("\xEF\xBB\xBF{\r\n\t\"later\": [1],\r\n" + text.substr(1) + "\r\n")),
+            text);
+}
+
+TEST(Json, NamesWhatIsWrong) {
+  const auto refuses = [](const std::string& text, const std::string& cause) {
+    EXPECT_THAT([&] { incident_from_json(text); }, ThrowsMessage<std::runtime_error>(HasSubstr(cause)))
+        << text;
+  };
+  refuses("", "not JSON");
+  refuses("[]", "not an object");
+  refuses(R"({"schema": 1})", "\"id\" is missing");
+  refuses(R"({"schema": 2, "id": "a", "verdict": {}, "ranks": []})", "schema 2");
+  refuses(R"({"schema": 1, "id": "a", "verdict": {}, "ranks": [{"pid": "x"}]})", "ranks[0].pid");
+  refuses(R"({"schema": 1, "id": "a", "verdict": {"since": "today"}, "ranks": []})", "verdict.since");
+}
+
+TEST(Durations, NeedAUnit) {
+  EXPECT_EQ(parse_duration("500ms"), 500ms);
+  EXPECT_EQ(parse_duration("1.5 s"), 1500ms);
+  EXPECT_EQ(parse_duration("2m"), 120s);
+  for (const char* bad : {"", "10", "s", "-1s", "1e3s", "nans", "10 sec", "9999999h"}) {
+    EXPECT_FALSE(parse_duration(bad)) << bad;
+  }
+}
+
+TEST(Store, KeepsOneFolderForAnIncidentAndFindsItFromAnyLevel) {
+  const fs::path dumps = fs::path(testing::TempDir()) / ("dumps-" + std::to_string(getpid()));
+  Incident incident = incident_of(stuck_loader());
+  incident::store(dumps, incident, "first");
+  incident.node = "renamed";
+  const fs::path folder = incident::store(dumps, incident, "second");
+
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 2);
+  EXPECT_EQ(fs::status(folder).permissions() & fs::perms::others_all, fs::perms::none);
+  for (const fs::path& path : {dumps, folder, folder / "incident.json"}) {
+    EXPECT_THAT(incident::find_dumps(path), testing::ElementsAre(folder / "incident.json"));
+  }
+  EXPECT_EQ(incident::load(folder / "incident.json").node, "renamed");
+  EXPECT_THAT([&] { incident::load(folder / "report.txt"); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("report.txt")));
+  EXPECT_THAT([&] { incident::store(folder / "report.txt", incident, ""); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("cannot create")));
+  fs::remove_all(dumps);
+  EXPECT_THAT([&] { incident::find_dumps(dumps); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("No such file")));
+}
+
+}  // namespace
+}  // namespace ncclwatch::test

@@ -1,0 +1,169 @@
+#include "daemon/incident/tracker.h"
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "tests/unit/diagnose/scene.h"
+
+namespace ncclwatch::test {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+const std::string kWarm = "*: 4x AllReduce 1024 f32; sync\n";
+const std::string kRank1Late = kWarm + "0,2: AllReduce 1024 f32\n";
+
+// The daemon's loop, on a clock that the test turns.
+class TrackerTest : public testing::Test {
+ protected:
+  // Shows the scene for a while, and returns what was announced. Its stall begins with the test.
+  std::vector<std::string> watch(const Scene& scene, Duration length, Duration step = 100ms) {
+    std::vector<std::string> announced;
+    for (const Duration end = elapsed + length; elapsed < end;) {
+      elapsed += step;
+      const Snapshot snapshot{"node", scene.stopped_at + elapsed, {}, {scene.job_after(elapsed)}};
+      const Job& job = snapshot.jobs.front();
+      tracker.begin_tick(snapshot);
+      tracker.update(snapshot, job, Policy(),
+                     diagnose::diagnose(job, Policy(), tracker.history_of(job), snapshot.taken_at));
+      for (const incident::Event& event : tracker.end_tick(snapshot)) {
+        last = event.incident;
+        ids.insert(last->id);
+        if (event.change == incident::Change::refreshed) continue;
+        const bool resolved = last->state == IncidentState::resolved;
+        announced.push_back(resolved ? "resolved"
+                                     : conclusion(last->verdict) + (last->alerted_at ? ", alert" : ""));
+      }
+    }
+    return announced;
+  }
+
+  static Scene recovered() {
+    Scene scene(3, kWarm);
+    scene.job.info.server = true;
+    return scene;
+  }
+
+  incident::Tracker tracker;
+  Duration elapsed{};
+  incident::IncidentPtr last;
+  std::set<std::string> ids;
+};
+
+TEST_F(TrackerTest, OneStallIsOneIncidentThatOpensEscalatesAndResolves) {
+  EXPECT_THAT(watch(Scene(3, kRank1Late), 70s),
+              ElementsAre("warning host_stuck 1, alert", "critical host_stuck 1, alert"));
+  EXPECT_THAT(watch(recovered(), 2s), ElementsAre("resolved"));
+  EXPECT_EQ(ids.size(), 1);
+  EXPECT_EQ(conclusion(last->verdict), "critical host_stuck 1");
+  EXPECT_EQ(last->ranks[0].operations.size(), 5) << "the dump keeps the state of the stall";
+  EXPECT_EQ(tracker.open_incident("key"), nullptr);
+}
+
+TEST_F(TrackerTest, AShortWaitIsNoIncident) {
+  EXPECT_THAT(watch(Scene(3, kRank1Late), 9s), IsEmpty());
+  EXPECT_THAT(watch(recovered(), 100s), IsEmpty());
+}
+
+TEST_F(TrackerTest, TheClockRestartsWhenACheckpointEnds) {
+  Scene scene(3, kRank1Late);
+  scene.evidence(1).io_bytes_per_second = 1e6;
+  EXPECT_THAT(watch(scene, 400s), ElementsAre("info waiting 1"));
+  scene.evidence(1).io_bytes_per_second = 0;
+  EXPECT_THAT(watch(scene, 59s), ElementsAre("warning host_stuck 1, alert"));
+  EXPECT_THAT(watch(scene, 2s), ElementsAre("critical host_stuck 1, alert"));
+  EXPECT_EQ(ids.size(), 1);
+}
+
+TEST_F(TrackerTest, OneRanksExcuseDoesNotCoverAnother) {
+  Scene scene(3, kWarm + "0: AllReduce 1024 f32");
+  scene.evidence(1).io_bytes_per_second = 1e6;
+  EXPECT_THAT(watch(scene, 61s), ElementsAre("warning host_stuck 2, alert", "critical host_stuck 2, alert"));
+}
+
+TEST_F(TrackerTest, AWeakSignThatFlickersStillEndsAtTheCeiling) {
+  Scene scene(3, kRank1Late);
+  for (int turn = 0; turn < 62; ++turn) {
+    scene.evidence(1).children_cpu_cores = turn % 2;
+    watch(scene, 5s);
+  }
+  EXPECT_EQ(conclusion(last->verdict), "critical host_stuck 1");
+}
+
+TEST_F(TrackerTest, APageEndsWhenTheRankGoesBackToWork) {
+  Scene scene(3, kRank1Late);
+  watch(scene, 61s);
+  scene.evidence(1).stack_moving = true;
+  EXPECT_THAT(watch(scene, 1s), ElementsAre("resolved", "info waiting 1"));
+}
+
+TEST_F(TrackerTest, AlertsForARankThatLeftAreHeld) {
+  const Scene scene(3, kRank1Late + "1: exit");
+  EXPECT_THAT(watch(scene, 45s), ElementsAre("critical rank_gone 1"));
+  EXPECT_THAT(watch(scene, 2s), ElementsAre("critical rank_gone 1, alert"));
+}
+
+TEST_F(TrackerTest, AndDroppedIfTheLauncherEndsTheJob) {
+  watch(Scene(3, kRank1Late + "1: exit"), 30s);
+  EXPECT_THAT(watch(Scene(3, kRank1Late + "*: exit"), 100ms), ElementsAre("resolved"));
+  EXPECT_FALSE(last->alerted_at);
+}
+
+TEST_F(TrackerTest, AVictimThatTimesOutDoesNotTakeTheBlame) {
+  watch(Scene(3, kRank1Late), 61s);
+  EXPECT_THAT(watch(Scene(3, kRank1Late + "0: exit"), 10s), IsEmpty());
+  EXPECT_THAT(watch(Scene(3, kRank1Late + "1: exit"), 10s), ElementsAre("critical rank_gone 1, alert"));
+}
+
+TEST_F(TrackerTest, NorDoesItSilenceThePageForAWarning) {
+  watch(Scene(3, kRank1Late), 20s);
+  EXPECT_THAT(watch(Scene(3, kRank1Late + "0: exit"), 50s), ElementsAre("critical host_stuck 1, alert"));
+}
+
+TEST_F(TrackerTest, AMismatchThatScrollsAwayOutlastsAScrape) {
+  const Scene scene(3, kWarm + "1: AllReduce 1024 f32 op=max\n0,2: AllReduce 1024 f32");
+  EXPECT_THAT(watch(scene, 100ms), ElementsAre("critical mismatch 1, alert"));
+  EXPECT_THAT(watch(recovered(), 59s), IsEmpty());
+  EXPECT_THAT(watch(recovered(), 2s), ElementsAre("resolved"));
+}
+
+TEST_F(TrackerTest, ARecoveredWaitCountsOnlyAfterStartUp) {
+  watch(Scene(3, "0,2: AllReduce 1024 f32"), 30s);
+  watch(recovered(), 1s);
+  EXPECT_EQ(tracker.history_of(recovered().job).longest_recovered_wait, 0s);
+  watch(Scene(3, kRank1Late), 9s);
+  watch(recovered(), 1s);
+  EXPECT_EQ(
+      std::chrono::round<std::chrono::seconds>(tracker.history_of(recovered().job).longest_recovered_wait),
+      40s);
+}
+
+TEST_F(TrackerTest, TimeThatTheDaemonSleptThroughDoesNotCount) {
+  const Scene scene(3, kRank1Late);
+  watch(scene, 1s);
+  EXPECT_THAT(watch(scene, 1h, 1h), ElementsAre("info waiting 1"));
+  EXPECT_THAT(watch(scene, 11s), ElementsAre("warning host_stuck 1, alert"));
+}
+
+TEST_F(TrackerTest, AStragglerMustLastAWholeWindow) {
+  const auto straggling = [](const std::string& steps) {
+    return Scene(
+        3, "1: " + steps + "x sleep 1s; AllReduce 8 f32; sync\n0,2: " + steps + "x AllReduce 8 f32; sync");
+  };
+  EXPECT_THAT(watch(straggling("20"), 25s), IsEmpty());
+  elapsed = 0s;
+  EXPECT_THAT(watch(straggling("70"), 5s), ElementsAre("info straggler 1"));
+}
+
+TEST_F(TrackerTest, IdsAreUniqueAndSafeAsFileNames) {
+  Job job = recovered().job;
+  job.info.id = "../a b\n";
+  const Snapshot snapshot{.wall_offset = 1'798'168'032s};
+  EXPECT_EQ(tracker.capture(snapshot, job, Policy(), {}).id, "20261225T030712Z-___a_b_");
+  EXPECT_EQ(tracker.capture(snapshot, job, Policy(), {}).id, "20261225T030712Z-___a_b_.2");
+}
+
+}  // namespace
+}  // namespace ncclwatch::test
