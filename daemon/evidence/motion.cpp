@@ -1,6 +1,7 @@
 #include "daemon/evidence/motion.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <set>
 
@@ -9,8 +10,9 @@
 namespace ncclwatch::evidence {
 namespace {
 
-// Distinct call paths in one run. docs/evidence.md has the counts of typical loops.
-constexpr std::size_t kFewestPathsOfComputation = 20;
+// Distinct call paths in one run. The interpreter takes a dozen for even the smallest loop.
+constexpr std::size_t kFewestPaths = 18;
+constexpr std::size_t kFewestPathsOutsideRuntime = 8;
 
 using CallPath = std::vector<std::uint64_t>;
 
@@ -39,22 +41,32 @@ bool queries_gpu(const Frame& frame) {
   return in_gpu_library(frame) && (has(frame.function, "Query") || has(frame.function, "GetAsyncError"));
 }
 
-// It asks whether something has happened yet: of the GPU, the clock, a file or a descriptor.
+bool in_runtime(const Frame& frame) {
+  constexpr std::array kModules{"python", "libpython", "_ctypes", "libffi", "libc.so"};
+  return std::ranges::any_of(kModules, [&](const char* module) { return frame.module.starts_with(module); });
+}
+
+bool reads_clock_or_takes_lock(const Frame& frame) {
+  return frame.module == "[vdso]" || frame.function.starts_with("sem_") ||
+         frame.function.starts_with("PyThread_acquire_lock") || frame.function == "PyThread_release_lock";
+}
+
+// It asks whether something has happened yet: of the GPU, the clock, a queue, a file or a descriptor.
 bool is_polling(const StackSample& sample) {
   if (std::ranges::any_of(sample.frames, synchronises)) return false;
   if (std::ranges::any_of(sample.frames, queries_gpu)) return true;
   if (std::ranges::any_of(sample.frames, in_gpu_library)) return false;
   const CallKind kind = kind_of_call(sample.syscall);
   const bool computes = kind == CallKind::other || kind == CallKind::lock || kind == CallKind::write;
-  return !computes || sample.frames[0].module == "[vdso]";
+  return !computes || std::ranges::any_of(sample.frames, reads_clock_or_takes_lock);
 }
 
 // Where the sample was called from. The innermost frame, and all that happens inside a call to the
 // GPU's libraries, vary even while nothing moves.
-CallPath call_path(const StackSample& sample) {
+CallPath call_path(const StackSample& sample, bool with_runtime = true) {
   CallPath path;
   for (std::size_t i = sample.frames.size() - 1; i > 0 && !is_gpu_call(sample.frames[i]); --i) {
-    path.push_back(sample.frames[i].address);
+    if (with_runtime || !in_runtime(sample.frames[i])) path.push_back(sample.frames[i].address);
   }
   return path;
 }
@@ -76,10 +88,13 @@ bool synchronises_again(const std::vector<StackSample>& samples) {
 }
 
 bool is_moving(const std::vector<StackSample>& samples) {
-  if (std::ranges::any_of(samples, is_polling)) return false;
   std::set<CallPath> paths;
-  for (const StackSample& sample : samples) paths.insert(call_path(sample));
-  return paths.size() >= kFewestPathsOfComputation || synchronises_again(samples);
+std::set<CallPath> outside_runtime;
+for (const StackSample& sample : samples) {
+paths.insert(call_path(sample));
+outside_runtime.insert(call_path(sample, false));
+}
+return paths.size() >= kFewestPaths || outside_runtime.size() >= kFewestPathsOutsideRuntime || synchronises_again(samples);
 }
 
 bool waits_for_gpu(const std::vector<StackSample>& samples) {
@@ -89,7 +104,7 @@ bool waits_for_gpu(const std::vector<StackSample>& samples) {
     return static_cast<double>(found) / static_cast<double>(samples.size());
   };
   // A loop around a query spends most of its time in its own code.
-  return share(is_gpu_call) > 0.75 || share(queries_gpu) > 0.1;
+  return share(is_gpu_call) > 0.75 || share(queries_gpu) > 0.04;
 }
 
 std::vector<std::string> describe(const StackSample& sample) {
@@ -106,8 +121,7 @@ std::vector<std::string> shared_frames(const std::vector<StackSample>& samples) 
   for (const StackSample& sample : samples) {
     const std::vector<std::string> other = describe(sample);
     const auto differs = std::mismatch(shared.rbegin(), shared.rend(), other.rbegin(), other.rend()).first;
-    // A sample that could not be unwound to its end shares nothing.
-    if (differs != shared.rbegin()) shared.erase(shared.begin(), differs.base());
+    shared.erase(shared.begin(), differs.base());
   }
   return shared;
 }
@@ -118,7 +132,7 @@ std::vector<StackSample> whole(std::vector<StackSample> samples) {
   for (const StackSample& sample : samples) ends.insert(sample.frames.back().address);
   const std::uint64_t usual = *std::ranges::max_element(ends, {}, [&](auto end) { return ends.count(end); });
   std::erase_if(samples, [&](const StackSample& sample) {
-    return sample.frames.back().address != usual && !is_polling(sample);
+    return sample.frames.back().address != usual;
   });
   return samples;
 }
@@ -127,8 +141,9 @@ std::vector<StackSample> whole(std::vector<StackSample> samples) {
 
 Motion summarize(const std::vector<StackSample>& samples) {
   const std::vector<StackSample> usable = whole(samples);
-  if (is_moving(usable)) return {.moving = true, .stack = describe(usable.back())};
-  return {.waits_for_gpu = waits_for_gpu(usable), .stack = shared_frames(usable)};
+  const bool polling = std::ranges::any_of(samples, is_polling);
+if (!polling && is_moving(usable)) return {.moving = true, .stack = describe(usable.back())};
+  return {.polling = polling, .waits_for_gpu = waits_for_gpu(usable), .stack = shared_frames(usable)};
 }
 
 }  // namespace ncclwatch::evidence

@@ -12,6 +12,7 @@ inline constexpr int kMotionSamples = 48;
 
 struct Motion {
   bool moving = false;
+  bool polling = false;
   bool waits_for_gpu = false;
   // Of a spinning thread, only the frames that all samples share, so that ranks compare equal.
   std::vector<std::string> stack;

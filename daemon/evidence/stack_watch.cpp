@@ -19,6 +19,11 @@ bool is_busy(const model::ThreadEvidence& thread) {
   return thread.cpu_cores >= kBusyCores;
 }
 
+// One run is short: it may fall within one long call of a computation, or miss a loop's polling.
+bool moves(const Motion& newest, const Motion& previous) {
+  return (newest.moving || previous.moving) && !newest.polling && !previous.polling;
+}
+
 std::string describe_waits(const std::vector<model::ThreadEvidence>& threads) {
   std::string waits;
   for (const model::ThreadEvidence& thread : threads) {
@@ -39,7 +44,7 @@ StackWatch::StackWatch(std::shared_ptr<const Options> options, Probes& probes, i
     : options_(std::move(options)), pid_(pid), native_(probes.native_stacks), python_(probes.python_stacks) {}
 
 void StackWatch::update(model::Time now) {
-  native_.update(now);
+if (native_.update(now)) previous_run_ = std::exchange(run_in_progress_follows_, {});
   python_.update(now);
 }
 
@@ -60,12 +65,8 @@ void StackWatch::schedule_native(const model::RankEvidence& process, bool stalle
   if (unchanged && !native_.due(stall.now, kUnchangedPace.interval(stall.age()))) return;
 
   waits_at_native_ = std::move(waits);
-  moved_in_previous_run_.clear();
-  if (last && last->value) {
-    for (const auto& [tid, motion] : last->value->threads) {
-      if (motion.moving) moved_in_previous_run_.insert(tid);
-    }
-  }
+if (last && last->value) run_in_progress_follows_ = last->value->threads;
+  
   std::map<int, int> samples;
   for (const auto& thread : process.own_threads)
     samples[thread.tid] = busy && is_busy(thread) ? kMotionSamples : 1;
@@ -112,8 +113,8 @@ void StackWatch::attach_native(model::RankEvidence& evidence, const Stall& stall
     if (!threads.contains(thread.tid)) continue;
     const Motion& motion = threads.at(thread.tid);
     stack_of(evidence, thread).native = motion.stack;
-    // One run is short, and may fall within a single long call of a computation.
-    const bool moving = is_busy(thread) && (motion.moving || moved_in_previous_run_.contains(thread.tid));
+    const auto previous = previous_run_.find(thread.tid);
+const bool moving = is_busy(thread) && moves(motion, previous == previous_run_.end() ? motion : previous->second);
     evidence.stack_moving = evidence.stack_moving || moving;
     evidence.waits_for_gpu = evidence.waits_for_gpu || (motion.waits_for_gpu && !moving);
   }

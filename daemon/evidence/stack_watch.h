@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <set>
 
 #include "daemon/evidence/native_stacks.h"
 #include "daemon/evidence/probe.h"
@@ -34,7 +34,8 @@ class StackWatch {
   // What the threads waited on when each kind was last taken.
   std::string waits_at_native_;
   std::string waits_at_python_;
-  std::set<int> moved_in_previous_run_;
+  std::map<int, Motion> previous_run_;  // The one before the newest, within this stall.
+std::map<int, Motion> run_in_progress_follows_;
 };
 
 }  // namespace ncclwatch::evidence
