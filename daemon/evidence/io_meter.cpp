@@ -28,21 +28,23 @@ std::uint64_t carried(const Flow& before, const Flow& after) {
 
 }  // namespace
 
-IoMeter::OpenDescriptors IoMeter::list_descriptors(const Path& process) {
-  std::vector<int> numbers = list_numbers(process / "fd").value_or(std::vector<int>{});
+IoMeter::OpenDescriptors IoMeter::list_descriptors(const Process& process) {
+  std::vector<int> numbers = list_numbers(process.directory / "fd").value_or(std::vector<int>{});
   numbers.resize(std::min(numbers.size(), kMostDescriptors));
   OpenDescriptors open;
   std::set<std::string> outputs;  // Another descriptor of the same file or socket is log output too.
   for (const int number : numbers) {
-    const std::string target = read_descriptor_target(process, number).value_or("");
+    const std::string target = read_descriptor_target(process.directory, number).value_or("");
     if (is_log(number, target)) outputs.insert(target);
     const bool log = outputs.contains(target);
     if (const auto inode = socket_inode(target); inode != 0 && !log) open.sockets.insert(inode);
     if (!is_stored_file(target)) continue;
-    const auto info = read_descriptor_info(process, number);
+    const auto info = read_descriptor_info(process.directory, number);
     if (info && (info->flags & O_DIRECTORY) == 0)
       open.files[number] = {target, info->position, info->flags, log};
   }
+  const IoCounters now = read_io(process.directory).value_or(process.counters);
+  open.written_meanwhile = rise(process.counters.written, now.written);
   return open;
 }
 
@@ -60,10 +62,10 @@ void IoMeter::add_file_movement(const IoCounters& risen, const OpenDescriptors& 
     // Seeks and other processes move a position too.
     const std::uint64_t moved =
         std::min(advanced, (access == O_WRONLY ? 0 : risen.read) + (access == O_RDONLY ? 0 : risen.written));
-    if (moved == 0) continue;
+
     if (file.log) {
       in_logs[file.path] = std::max(in_logs[file.path], moved);
-    } else {
+    } else if (moved >= kSmallestTransfer) {
       movement.by_file[file.path] += moved;
       in_data_files += moved;
     }
@@ -72,6 +74,7 @@ void IoMeter::add_file_movement(const IoCounters& risen, const OpenDescriptors& 
   const std::uint64_t read = std::max(unless_polling(risen.read, risen.read_calls), risen.read_from_storage);
   const bool large_writes = risen.written >= risen.write_calls * kSmallestDataWrite;
   std::uint64_t written = large_writes ? risen.written : std::min(risen.written, risen.written_to_storage);
+  written -= std::min(written, before.written_meanwhile);
   for (const auto& [path, bytes] : in_logs) written -= std::min(written, bytes);
   movement.bytes += std::max(in_data_files, read + written);
 }
@@ -111,7 +114,7 @@ Movement IoMeter::sample(int root, const std::map<int, Process>& tree, std::vect
       descriptors_.insert(earlier.extract(pid));
       continue;
     }
-    descriptors_[pid] = list_descriptors(process.directory);
+    descriptors_[pid] = list_descriptors(process);
     add_file_movement(risen, earlier[pid], descriptors_[pid], movement);
   }
   try {

@@ -42,9 +42,11 @@ class IoMeter {
   struct OpenDescriptors {
     std::map<int, OpenFile> files;
     std::set<std::uint64_t> sockets;
+    // After the counters were read and before the positions were: these bytes cannot be placed.
+    std::uint64_t written_meanwhile = 0;
   };
 
-  static OpenDescriptors list_descriptors(const Path& process);
+  static OpenDescriptors list_descriptors(const Process& process);
   static void add_file_movement(const IoCounters& risen, const OpenDescriptors& before,
                                 const OpenDescriptors& after, Movement& movement);
   std::map<int, IoCounters> advance_counters(const std::map<int, Process>& tree);

@@ -89,12 +89,13 @@ bool synchronises_again(const std::vector<StackSample>& samples) {
 
 bool is_moving(const std::vector<StackSample>& samples) {
   std::set<CallPath> paths;
-std::set<CallPath> outside_runtime;
-for (const StackSample& sample : samples) {
-paths.insert(call_path(sample));
-outside_runtime.insert(call_path(sample, false));
-}
-return paths.size() >= kFewestPaths || outside_runtime.size() >= kFewestPathsOutsideRuntime || synchronises_again(samples);
+  std::set<CallPath> outside_runtime;
+  for (const StackSample& sample : samples) {
+    paths.insert(call_path(sample));
+    outside_runtime.insert(call_path(sample, false));
+  }
+  return paths.size() >= kFewestPaths || outside_runtime.size() >= kFewestPathsOutsideRuntime ||
+         synchronises_again(samples);
 }
 
 bool waits_for_gpu(const std::vector<StackSample>& samples) {
@@ -131,9 +132,7 @@ std::vector<StackSample> whole(std::vector<StackSample> samples) {
   std::multiset<std::uint64_t> ends;
   for (const StackSample& sample : samples) ends.insert(sample.frames.back().address);
   const std::uint64_t usual = *std::ranges::max_element(ends, {}, [&](auto end) { return ends.count(end); });
-  std::erase_if(samples, [&](const StackSample& sample) {
-    return sample.frames.back().address != usual;
-  });
+  std::erase_if(samples, [&](const StackSample& sample) { return sample.frames.back().address != usual; });
   return samples;
 }
 
@@ -142,7 +141,7 @@ std::vector<StackSample> whole(std::vector<StackSample> samples) {
 Motion summarize(const std::vector<StackSample>& samples) {
   const std::vector<StackSample> usable = whole(samples);
   const bool polling = std::ranges::any_of(samples, is_polling);
-if (!polling && is_moving(usable)) return {.moving = true, .stack = describe(usable.back())};
+  if (!polling && is_moving(usable)) return {.moving = true, .stack = describe(usable.back())};
   return {.polling = polling, .waits_for_gpu = waits_for_gpu(usable), .stack = shared_frames(usable)};
 }
 

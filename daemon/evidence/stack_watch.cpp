@@ -44,7 +44,7 @@ StackWatch::StackWatch(std::shared_ptr<const Options> options, Probes& probes, i
     : options_(std::move(options)), pid_(pid), native_(probes.native_stacks), python_(probes.python_stacks) {}
 
 void StackWatch::update(model::Time now) {
-if (native_.update(now)) previous_run_ = std::exchange(run_in_progress_follows_, {});
+  if (native_.update(now)) previous_run_ = std::exchange(run_in_progress_follows_, {});
   python_.update(now);
 }
 
@@ -65,8 +65,8 @@ void StackWatch::schedule_native(const model::RankEvidence& process, bool stalle
   if (unchanged && !native_.due(stall.now, kUnchangedPace.interval(stall.age()))) return;
 
   waits_at_native_ = std::move(waits);
-if (last && last->value) run_in_progress_follows_ = last->value->threads;
-  
+  if (last && last->value) run_in_progress_follows_ = last->value->threads;
+
   std::map<int, int> samples;
   for (const auto& thread : process.own_threads)
     samples[thread.tid] = busy && is_busy(thread) ? kMotionSamples : 1;
@@ -114,7 +114,8 @@ void StackWatch::attach_native(model::RankEvidence& evidence, const Stall& stall
     const Motion& motion = threads.at(thread.tid);
     stack_of(evidence, thread).native = motion.stack;
     const auto previous = previous_run_.find(thread.tid);
-const bool moving = is_busy(thread) && moves(motion, previous == previous_run_.end() ? motion : previous->second);
+    const bool moving =
+        is_busy(thread) && moves(motion, previous == previous_run_.end() ? motion : previous->second);
     evidence.stack_moving = evidence.stack_moving || moving;
     evidence.waits_for_gpu = evidence.waits_for_gpu || (motion.waits_for_gpu && !moving);
   }

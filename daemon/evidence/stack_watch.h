@@ -35,7 +35,7 @@ class StackWatch {
   std::string waits_at_native_;
   std::string waits_at_python_;
   std::map<int, Motion> previous_run_;  // The one before the newest, within this stall.
-std::map<int, Motion> run_in_progress_follows_;
+  std::map<int, Motion> run_in_progress_follows_;
 };
 
 }  // namespace ncclwatch::evidence

@@ -1,3 +1,4 @@
+add_subdirectory(evidence)
 add_subdirectory(sim)
 add_subdirectory(diagnose)
 add_subdirectory(settings)

@@ -72,7 +72,7 @@ bool resumes_unnoticed(const Path& process, const Syscall& call) {
         .value_or("")
         .starts_with("pipe:");
   }
-  return call.number == SYS_futex || call.number == SYS_nanosleep || call.number == SYS_clock_nanosleep ||
+  return call.number == SYS_futex || (kind == CallKind::sleep && call.number != SYS_rt_sigtimedwait) ||
          kind == CallKind::poll || kind == CallKind::select || kind == CallKind::child ||
          kind == CallKind::yield || kind == CallKind::restarted;
 }

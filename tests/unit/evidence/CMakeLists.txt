@@ -1,0 +1,18 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_program(NCCLWATCH_PY_SPY py-spy
+             HINTS $ENV{XDG_CACHE_HOME}/ncclwatch/tools/bin $ENV{HOME}/.cache/ncclwatch/tools/bin)
+
+add_library(nvml_stand_in MODULE nvml_stand_in.cpp)
+target_link_libraries(nvml_stand_in PRIVATE nvml_header)
+set_target_properties(nvml_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+
+ncclwatch_unit_test(evidence
+  SOURCES fixture_test.cpp process_test.cpp stacks_test.cpp support.cpp
+  LIBRARIES ncclwatch_evidence)
+add_dependencies(evidence_test ncclwatch-unwind nvml_stand_in sim_cudart)
+target_compile_definitions(evidence_test PRIVATE
+  PYTHON="${Python3_EXECUTABLE}"
+  PY_SPY="${NCCLWATCH_PY_SPY}"
+  UNWINDER="$<TARGET_FILE:ncclwatch-unwind>"
+  NVML_STAND_IN="$<TARGET_FILE:nvml_stand_in>"
+  SIMULATED_CUDART="$<TARGET_FILE:sim_cudart>")

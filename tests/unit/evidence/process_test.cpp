@@ -1,0 +1,267 @@
+// The monitor on real processes: waits, movement, pauses and exits.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "tests/unit/evidence/support.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+using namespace std::chrono_literals;
+using model::RankEvidence;
+using model::Wait;
+using testing::HasSubstr;
+
+constexpr double kProgressRate = 64 << 10;
+
+struct Case {
+  const char* name;
+  std::string code;
+  Wait wait = Wait::unknown;
+  std::string target;
+};
+
+std::string case_name(const testing::TestParamInfo<Case>& info) {
+  return info.param.name;
+}
+
+void PrintTo(const Case& tested, std::ostream* out) {
+  *out << tested.name;
+}
+
+const std::string kServer = "s = socket.create_server(('127.0.0.1', 0)); ";
+const std::string kConnection =
+    kServer + "c = socket.create_connection(s.getsockname()); a, _ = s.accept(); ";
+
+using Waits = testing::TestWithParam<Case>;
+
+TEST_P(Waits, NamesWhatTheThreadIsBlockedOnAlsoAfterAStop) {
+  const Script script(GetParam().code);
+  Watched watched({script.process.pid()});
+  const auto is_named = [&](const RankEvidence& evidence) {
+    const model::ThreadEvidence& main = evidence.own_threads.at(0);
+    return main.state == "S" && main.wait == GetParam().wait &&
+           main.target.find(GetParam().target) != std::string::npos;
+  };
+  EXPECT_FALSE(watched.until(is_named).stopped);
+  script.process.signal(SIGSTOP);
+  EXPECT_EQ(watched.until([](auto& evidence) { return evidence.stopped; }).own_threads[0].wait,
+            Wait::unknown);
+  script.process.signal(SIGCONT);
+  EXPECT_FALSE(watched.until(is_named).stopped);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, Waits,
+    testing::Values(
+        Case{"pipe", "block()", Wait::pipe, "pipe:"}, Case{"sleep", "time.sleep(99)", Wait::sleep},
+        Case{"lock", "threading.Event().wait(99)", Wait::lock},
+        Case{"child", "subprocess.run(['sleep', '99'])", Wait::child},
+        Case{"file_lock", "import fcntl; a = open('l', 'w'); fcntl.flock(a, 2); fcntl.flock(open('l'), 2)",
+             Wait::lock, "/l"},
+        Case{"open", "os.mkfifo('shard'); open('shard')", Wait::file_read, "/shard"},
+        Case{"accept", kServer + "s.accept()", Wait::listening_socket, "tcp 127.0.0.1:"},
+        Case{"select", kServer + "select.select([os.pipe()[0], s], [], [], 99)", Wait::listening_socket},
+        Case{"poll", kServer + "p = select.poll(); p.register(s); p.poll(99000)", Wait::listening_socket},
+        Case{"epoll", kServer + "p = select.epoll(); p.register(s); p.poll()", Wait::listening_socket},
+        Case{"unix", "s = socket.socket(socket.AF_UNIX); s.bind('door'); s.listen(); s.accept()",
+             Wait::listening_socket, "unix door"},
+        Case{"connection", kConnection + "select.select([c], [], [])", Wait::socket, "tcp to 127.0.0.1:"},
+        Case{"terminal", "os.read(os.openpty()[1], 1)", Wait::terminal, "/dev/pts/"}),
+    case_name);
+
+TEST(OwnThreads, AreTheMainOneAndThoseThatLaunched) {
+  const Script script(kServer +
+                      "t = threading.Thread(target=s.accept); t.start(); ready(t.native_id); block()");
+  const int side = std::stoi(script.value);
+  Watched watched({script.process.pid(), script.process.pid()});
+  watched.job.ranks[1].communicators = {{.threads = {side, getpid()}}};
+
+  const RankEvidence launcher = watched.until(
+      [](auto& evidence) { return evidence.own_threads.back().wait == Wait::listening_socket; }, 1);
+  ASSERT_EQ(launcher.own_threads.size(), 2);
+  EXPECT_EQ(launcher.own_threads[0].tid, script.process.pid());
+  EXPECT_EQ(launcher.own_threads[1].tid, side);
+  EXPECT_EQ(watched.next(0).own_threads.size(), 1);
+}
+
+// `step` runs forever, with a pause between rounds.
+std::string repeating(const std::string& setup, const std::string& step) {
+  return setup + "\nready()\nwhile True: " + step + "; time.sleep(0.01)";
+}
+
+using Moves = testing::TestWithParam<Case>;
+
+TEST_P(Moves, Counts) {
+  const Script script(GetParam().code);
+  const RankEvidence evidence = Watched({script.process.pid()}).until([](auto& newest) {
+    return newest.io_bytes_per_second >= kProgressRate;
+  });
+  EXPECT_THAT(evidence.busiest_file, testing::EndsWith(GetParam().target));
+  EXPECT_GT(evidence.window, 0s);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, Moves,
+    testing::Values(
+        Case{"checkpoint", repeating("f = open('a.pt', 'wb', 0)", "f.write(bytes(8000))"), {}, "/a.pt"},
+        Case{"reading",
+             repeating("f = open('d', 'wb'); f.truncate(1 << 30); f = open('d', 'rb', 0)", "f.read(8000)"),
+             {},
+             "/d"},
+        Case{"short_lived_files", repeating("", "open('part', 'wb').write(bytes(99000)); os.unlink('part')")},
+        Case{"short_lived_children", repeating("", "os.system('head -c 99000 /dev/zero > part')")},
+        Case{"download", repeating(kConnection, "a.send(bytes(8000)); c.recv(8000)")}),
+    case_name);
+
+using StandsStill = testing::TestWithParam<Case>;
+
+TEST_P(StandsStill, DoesNotCount) {
+  const Script script(GetParam().code);
+  Watched watched({script.process.pid()});
+  const RankEvidence evidence = watched.until([](auto& newest) { return newest.window >= 500ms; });
+  EXPECT_LT(evidence.io_bytes_per_second, kProgressRate);
+  EXPECT_EQ(evidence.busiest_file, "");
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, StandsStill,
+    testing::Values(
+        Case{"output_to_file", repeating("", "os.write(1, bytes(50000))")},
+        Case{"output_to_pipe",
+             repeating("r, w = os.pipe(); os.dup2(w, 1); import fcntl; fcntl.fcntl(w, 1031, 1 << 20)",
+                       "os.write(1, bytes(4000))")},
+        Case{"log_file", repeating("f = open('train.log', 'ab', 0)", "f.write(bytes(50000))")},
+        Case{"lock_polling",
+             "open('lock', 'w').write('x' * 100); ready()\nwhile True: open('lock', 'rb', 0).read()"},
+        Case{"socket_polling", kConnection + "ready()\nwhile True: a.send(bytes(40)); c.recv(40)"}),
+    case_name);
+
+TEST(Rates, ForgetABurst) {
+  const Script script(
+      "f = open('a.pt', 'wb', 0); signal.signal(signal.SIGUSR1, lambda *_: f.write(bytes(9 << 20))); "
+      "ready(); block()");
+  Watched watched({script.process.pid()});
+  EXPECT_EQ(watched.next().io_bytes_per_second, 0);
+  script.process.signal(SIGUSR1);
+  watched.until([](auto& evidence) { return evidence.io_bytes_per_second > kProgressRate; });
+  EXPECT_EQ(watched.until([](auto& evidence) { return evidence.io_bytes_per_second == 0; }).busiest_file, "");
+}
+
+TEST(Rates, CountTheCpuOfChildrenThatCameAndWent) {
+  const Script script("while True:\n if os.fork() == 0: sum(range(10**6)); os._exit(0)\n os.wait()");
+  const RankEvidence evidence =
+      Watched({script.process.pid()}).until([](auto& newest) { return newest.children_cpu_cores > 0.05; });
+  EXPECT_LT(evidence.own_threads[0].cpu_cores, evidence.children_cpu_cores);
+}
+
+TEST(Children, AreListedToAnyDepthWithTheirWaits) {
+  const Script script("if os.fork(): os.wait()\nif os.fork(): os.wait()\nready(os.getpid()); block()");
+  const RankEvidence evidence = Watched({script.process.pid()}).until([](auto& newest) {
+    return newest.children.back().wait == Wait::pipe && newest.children_cpu_cores < 0.01;
+  });
+  ASSERT_EQ(evidence.children.size(), 2);
+  EXPECT_EQ(evidence.children[0].wait, Wait::child);
+  EXPECT_EQ(evidence.children[1].pid, std::stoi(script.value));
+}
+
+TEST(Debugger, CountsOnlyWhileItHoldsTheProcess) {
+  const Script script("block()");
+  const int pid = script.process.pid();
+  Watched watched({pid});
+  ASSERT_EQ(ptrace(PTRACE_SEIZE, pid, nullptr, nullptr), 0);
+  EXPECT_FALSE(watched.next().in_debugger);
+  ptrace(PTRACE_INTERRUPT, pid, nullptr, nullptr);
+  waitpid(pid, nullptr, __WALL);
+  EXPECT_FALSE(watched.until([](auto& evidence) { return evidence.in_debugger; }).stopped);
+}
+
+using Frozen = testing::TestWithParam<int>;
+
+TEST_P(Frozen, ShowsUntilThawed) {
+  const Script script("block()");
+  const Freezer freezer(GetParam(), script.process.pid());
+  if (!freezer.available()) GTEST_SKIP() << "no such cgroup can be made here";
+  Watched watched({script.process.pid()});
+  EXPECT_FALSE(watched.next().frozen);
+  freezer.set(true);
+  watched.until([](auto& evidence) { return evidence.frozen; });
+  freezer.set(false);
+  watched.until([](auto& evidence) { return !evidence.frozen; });
+}
+
+INSTANTIATE_TEST_SUITE_P(CgroupVersion, Frozen, testing::Values(1, 2));
+
+class Exit : public testing::Test {
+ protected:
+  Exit() {
+    watched.held_up_since.reset();
+    watched.tick();
+  }
+
+  RankEvidence evidence_of_exit() {
+    watched.job.ranks[0].exited_at = model::Time::clock::now();
+    return watched.next();
+  }
+
+  Script script{"signal.signal(signal.SIGUSR1, lambda *_: os._exit(3)); ready(); block()"};
+  Watched watched{{script.process.pid()}};
+};
+
+TEST_F(Exit, OfAZombieShowsAlthoughTheJobIsNotHeldUp) {
+  script.process.signal(SIGUSR1);
+  wait_until([&] { return script.process.state() == 'Z'; });
+  const model::ExitEvidence exit = evidence_of_exit().exit.value();
+  EXPECT_EQ(exit.code, 3);
+  EXPECT_EQ(exit.signal, std::nullopt);
+}
+
+TEST_F(Exit, OfAReapedProcessShowsFromLinux6_15AndIsAGapBefore) {
+  script.process.signal(SIGKILL);
+  script.process.reap();
+  const RankEvidence evidence = evidence_of_exit();
+  const std::string release = read_file("/proc/sys/kernel/osrelease").value();
+  const auto version = split(release, ".");
+  if (std::pair(to_number<int>(version[0]), to_number<int>(version[1])) >= std::pair(6, 15)) {
+    EXPECT_EQ(evidence.exit.value().signal, SIGKILL);
+    EXPECT_FALSE(evidence.exit->oom_killed);
+  } else {
+    EXPECT_THAT(reason_for(evidence.gaps, "exit status"), HasSubstr("parent"));
+  }
+}
+
+TEST(Monitor, LeavesAHealthyJobAlone) {
+  const Script script("block()");
+  Watched watched({script.process.pid()});
+  watched.held_up_since.reset();
+  for (int tick = 0; tick < 100; ++tick) {
+    const model::Job& job = watched.tick();
+    ASSERT_FALSE(job.ranks[0].evidence);
+    ASSERT_TRUE(job.nodes.empty());
+  }
+  EXPECT_EQ(watched.health("process").runs, 0);
+  EXPECT_EQ(watched.health("exit").runs, 1);
+}
+
+TEST(Monitor, NeverAttachesEvidenceOfAnEarlierStall) {
+  const Script script("block()");
+  Watched watched({script.process.pid()});
+  watched.next();
+  watched.held_up_since = model::Time::clock::now();
+  const RankEvidence evidence = watched.until([](auto&) { return true; });
+  EXPECT_GE(evidence.sampled_at - evidence.window, *watched.held_up_since);
+
+  // The same moment again, but with a healthy tick between.
+  const auto since = std::exchange(watched.held_up_since, std::nullopt);
+  watched.tick();
+  watched.held_up_since = since;
+  EXPECT_FALSE(watched.tick().ranks[0].evidence);
+}
+
+}  // namespace
+}  // namespace ncclwatch::evidence

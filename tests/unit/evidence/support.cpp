@@ -1,0 +1,176 @@
+#include "tests/unit/evidence/support.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <stdexcept>
+#include <thread>
+
+#include "daemon/evidence/mounts.h"
+#include "daemon/evidence/procfs.h"
+
+namespace ncclwatch::evidence {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One line, so that a script's own first line is line 2.
+constexpr std::string_view kPrelude =
+    "import ctypes, os, select, signal, socket, subprocess, sys, threading, time; "
+    "ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1)); "  // Lets Yama allow tracing.
+    "os.chdir(os.path.dirname(__file__)); os.dup2(os.open('output', os.O_WRONLY | os.O_CREAT), 1); "
+    "ready = lambda value='': os.symlink(f':{value}', 'ready'); "
+    "block = lambda: os.read(os.pipe()[0], 1); ";
+
+std::vector<std::string> write_script(const Folder& folder, const std::string& code,
+                                      std::vector<std::string> command) {
+  const bool says_ready = code.find("ready(") != std::string::npos;
+  folder.write("script.py", std::string(kPrelude) + (says_ready ? "\n" : "ready()\n") + code);
+  command.insert(command.end(), {PYTHON, folder.path() / "script.py"});
+  return command;
+}
+
+}  // namespace
+
+void wait_until(const std::function<bool()>& condition) {
+  const model::Time end = model::Time::clock::now() + 30s;
+  while (!condition()) {
+    if (model::Time::clock::now() > end) throw std::runtime_error("the condition never held");
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+Folder::Folder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "ncclwatch-XXXXXX";
+  path_ = std::filesystem::canonical(mkdtemp(pattern.data()));
+}
+
+Folder::~Folder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+void Folder::write(const Path& name, const std::string& text) const {
+  std::filesystem::create_directories((path_ / name).parent_path());
+  std::ofstream(path_ / "next") << text;
+  std::filesystem::rename(path_ / "next", path_ / name);
+}
+
+Process::Process(std::vector<std::string> command) {
+  std::vector<char*> argv(command.size() + 1);
+  for (std::size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  const int error = posix_spawnp(&pid_, argv[0], &files, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) throw std::runtime_error("cannot start " + command[0]);
+}
+
+Process::~Process() {
+  if (reaped_) return;
+  kill(-pid_, SIGKILL);
+  reap();
+}
+
+char Process::state() const {
+  return read_stat(process_directory("/proc", pid_)).value_or(Stat{}).state;
+}
+
+void Process::signal(int number) const {
+  kill(pid_, number);
+}
+
+int Process::reap() {
+  int status = 0;
+  waitpid(pid_, &status, 0);
+  reaped_ = true;
+  return status;
+}
+
+Script::Script(const std::string& code, std::vector<std::string> wrapper)
+    : process(write_script(folder, code, std::move(wrapper))) {
+  wait_until([&] { return read_link(folder.path() / "ready").has_value(); });
+  value = read_link(folder.path() / "ready")->substr(1);
+}
+
+Freezer::Freezer(int version, int pid) : version_(version), pid_(pid) {
+  for (const Mount& mount : read_mounts("/proc/self")) {
+    if (version == 1 ? !mount.options.ends_with("freezer") : mount.type != "cgroup2") continue;
+    const Path group = Path(mount.point) / ("ncclwatch-test-" + std::to_string(pid));
+    if (std::error_code error; !std::filesystem::create_directory(group, error)) continue;
+    std::ofstream(group / "cgroup.procs") << pid;
+    group_ = group;
+    return;
+  }
+}
+
+Freezer::~Freezer() {
+  if (!available()) return;
+  set(false);
+  std::ofstream(group_.parent_path() / "cgroup.procs") << pid_;
+  rmdir(group_.c_str());
+}
+
+void Freezer::set(bool frozen) const {
+  if (version_ == 1) {
+    std::ofstream(group_ / "freezer.state") << (frozen ? "FROZEN" : "THAWED");
+  } else {
+    std::ofstream(group_ / "cgroup.freeze") << frozen;
+  }
+}
+
+Options plain_options() {
+  return {.kernel_log = "/dev/null",
+          .unwinding = false,
+          .unwinder = UNWINDER,
+          .py_spy = PY_SPY,
+          .nvml_library = NVML_STAND_IN};
+}
+
+Watched::Watched(const std::vector<int>& pids, Options options) : monitor(std::move(options)) {
+  job.info.key = "job";
+  for (const int pid : pids)
+    job.ranks.push_back({.rank = static_cast<int>(job.ranks.size()), .node = "gpu-05", .pid = pid});
+}
+
+const model::Job& Watched::tick() {
+  attached_ = job;
+  monitor.attach(attached_, held_up_since, want_stacks, model::Time::clock::now() + clock_ahead);
+  return attached_;
+}
+
+model::RankEvidence Watched::until(const Condition& condition, int rank) {
+  wait_until([&] {
+    const auto& evidence = tick().ranks[rank].evidence;
+    return evidence && condition(*evidence);
+  });
+  return *attached_.ranks[rank].evidence;
+}
+
+model::RankEvidence Watched::next(int rank) {
+  const model::Time now = model::Time::clock::now();
+  return until([&](const model::RankEvidence& evidence) { return evidence.sampled_at > now; }, rank);
+}
+
+ProbeHealth Watched::health(std::string_view probe) const {
+  const auto all = monitor.health();
+  return *std::ranges::find(all, probe, &ProbeHealth::probe);
+}
+
+std::string reason_for(const std::vector<model::Gap>& gaps, std::string_view what) {
+  const auto gap = std::ranges::find(gaps, what, &model::Gap::what);
+  return gap == gaps.end() ? "" : gap->reason;
+}
+
+}  // namespace ncclwatch::evidence

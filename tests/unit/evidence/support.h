@@ -1,0 +1,100 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "daemon/evidence/files.h"
+#include "daemon/evidence/monitor.h"
+
+namespace ncclwatch::evidence {
+
+// It throws after 30 s, which fails the test.
+void wait_until(const std::function<bool()>& condition);
+
+class Folder {
+ public:
+  Folder();
+  ~Folder();
+
+  const Path& path() const { return path_; }
+  // Replaces the file in one step, and makes its directories.
+  void write(const Path& name, const std::string& text) const;
+
+ private:
+  Path path_;
+};
+
+// A process in a group of its own, which ends with this object.
+class Process {
+ public:
+  explicit Process(std::vector<std::string> command);
+  ~Process();
+
+  int pid() const { return pid_; }
+  char state() const;
+  void signal(int number) const;
+  // Its wait status.
+  int reap();
+
+ private:
+  int pid_ = 0;
+  bool reaped_ = false;
+};
+
+// A Python program in a folder of its own, with the common modules imported and its output in a
+// file. It is made once the program calls ready(value), or is started if it has no such call.
+class Script {
+ public:
+  explicit Script(const std::string& code, std::vector<std::string> wrapper = {});
+
+  Folder folder;
+  Process process;
+  std::string value;
+};
+
+// Where a test's cgroup can be made, it freezes a process and thaws it when it ends.
+class Freezer {
+ public:
+  Freezer(int version, int pid);
+  ~Freezer();
+
+  bool available() const { return !group_.empty(); }
+  void set(bool frozen) const;
+
+ private:
+  int version_;
+  int pid_;
+  Path group_;
+};
+
+// No stacks, the stand-in for NVML, and an empty kernel log.
+Options plain_options();
+
+// Plays the daemon's loop for one job with a rank for each pid. The job begins held up.
+class Watched {
+ public:
+  using Condition = std::function<bool(const model::RankEvidence&)>;
+
+  explicit Watched(const std::vector<int>& pids, Options options = plain_options());
+
+  const model::Job& tick();
+  model::RankEvidence until(const Condition& condition, int rank = 0);
+  // The first evidence that was sampled after this call.
+  model::RankEvidence next(int rank = 0);
+  ProbeHealth health(std::string_view probe) const;
+
+  Monitor monitor;
+  model::Job job;
+  std::optional<model::Time> held_up_since = model::Time::clock::now();
+  bool want_stacks = false;
+  model::Duration clock_ahead{};
+
+ private:
+  model::Job attached_;
+};
+
+// Empty if there is no such gap.
+std::string reason_for(const std::vector<model::Gap>& gaps, std::string_view what);
+
+}  // namespace ncclwatch::evidence
