@@ -41,8 +41,7 @@ std::vector<std::string> describe_frames(const boost::json::value& thread) {
   std::vector<std::string> lines;
   for (const boost::json::value& frame : thread.at("frames").as_array()) {
     if (lines.size() == kMostFrames) break;
-    const auto& file = frame.at(frame.at("short_filename").is_string() ? "short_filename" : "filename");
-    lines.push_back(fmt::format("{:.{}}:{} {:.{}}", file.as_string().c_str(), kLongestName,
+    lines.push_back(fmt::format("{:.{}}:{} {:.{}}", frame.at("filename").as_string().c_str(), kLongestName,
                                 frame.at("line").to_number<std::int64_t>(),
                                 frame.at("name").as_string().c_str(), kLongestName));
   }

@@ -19,6 +19,7 @@ using namespace std::chrono_literals;
 using model::RankEvidence;
 using testing::Contains;
 using testing::ElementsAre;
+using testing::EndsWith;
 using testing::HasSubstr;
 using testing::StartsWith;
 
@@ -110,9 +111,11 @@ next_batch())");
   watched.want_stacks = true;
   const RankEvidence evidence = watched.until([](auto& newest) { return newest.stacks.size() > 1; });
   EXPECT_THAT(evidence.stacks[0].python,
-              ElementsAre("script.py:1 <lambda>", "script.py:3 next_batch", "script.py:6 <module>"));
+              ElementsAre(EndsWith("/script.py:1 <lambda>"), EndsWith("/script.py:3 next_batch"),
+                          EndsWith("/script.py:6 <module>")));
   EXPECT_EQ(evidence.stacks.back().pid, std::stoi(script.value));
-  EXPECT_THAT(evidence.stacks.back().python, ElementsAre("script.py:2 decode", "script.py:5 <module>"));
+  EXPECT_THAT(evidence.stacks.back().python,
+              ElementsAre(EndsWith("/script.py:2 decode"), EndsWith("/script.py:5 <module>")));
   EXPECT_LE(evidence.stacks.size(), 9);
 }
 
@@ -139,8 +142,8 @@ ffi.ffi_call(cif, ctypes.CDLL(None).pause, None, None))",
   const RankEvidence evidence =
       watched.until([](auto& newest) { return has_native(newest) && !newest.stacks[0].python.empty(); });
   EXPECT_THAT(evidence.stacks[0].native, Contains("ffi_call (libinside.so)"));
-  EXPECT_THAT(evidence.stacks[0].python, ElementsAre("script.py:8 <module>"));
-  EXPECT_THAT(evidence.stacks.at(1).python, Contains("script.py:5 side"));
+  EXPECT_THAT(evidence.stacks[0].python, ElementsAre(EndsWith("/script.py:8 <module>")));
+  EXPECT_THAT(evidence.stacks.at(1).python, Contains(EndsWith("/script.py:5 side")));
 }
 
 const std::string kCuda = "cuda = ctypes.CDLL('" SIMULATED_CUDART R"('); stream = ctypes.c_void_p()
@@ -286,19 +289,11 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& tested) { return tested.param.name; });
 
 TEST(Unwinder, LosesNoSignal) {
-  const Script script(
-      R"(counter = os.open('signals', os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK); signal.set_wakeup_fd(counter)
-signal.signal(signal.SIGRTMIN, lambda *_: None); ready()
-while True: pass)");
-  const std::string pid = std::to_string(script.process.pid());
-  const Process unwinder({UNWINDER, "interrupt", pid, pid + ":100"});
-  const auto received = [&] { return std::filesystem::file_size(script.folder.path() / "signals"); };
-  std::uintmax_t sent = 0;
-  while (unwinder.state() != 'Z') {
-    if (sent - received() < 100 && sigqueue(script.process.pid(), SIGRTMIN, {}) == 0) ++sent;
-  }
-  wait_until([&] { return received() >= sent; });
-  EXPECT_EQ(received(), sent);
+  const Script script(R"(arrived, arrival = os.pipe2(os.O_NONBLOCK); signal.set_wakeup_fd(arrival)
+signal.signal(signal.SIGUSR1, lambda *_: None); pid = os.getpid(); ready()
+while True: os.kill(pid, signal.SIGUSR1); os.read(arrived, 1))");
+  EXPECT_EQ(sample(script.process, 200).threads.size(), 1);
+  EXPECT_EQ(script.process.state(), 'R');
 }
 
 TEST(Programs, GetNoEnvironmentAndAreKilledAtTheDeadline) {
