@@ -1,0 +1,27 @@
+find_package(Threads REQUIRED)
+
+set(NCCLWATCH_AGENT_SOURCES
+  capture.cpp comm_identity.cpp communicators.cpp daemon_link.cpp device.cpp dlsym.cpp driver.cpp
+  host_calls.cpp launch.cpp ledger.cpp library.cpp markers.cpp poller.cpp session.cpp system.cpp
+  watch_communicators.cpp watch_operations.cpp wrappers.cpp)
+
+# ncclwatch_agent(TARGET) builds the agent; tests build it again with sanitizers.
+function(ncclwatch_agent target)
+  set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  get_directory_property(sources DIRECTORY ${folder} DEFINITION NCCLWATCH_AGENT_SOURCES)
+  list(TRANSFORM sources PREPEND ${folder}/)
+  add_library(${target} SHARED ${sources})
+  target_include_directories(${target} PRIVATE ${CMAKE_BINARY_DIR}/include/agent)
+  target_link_libraries(${target} PRIVATE ncclwatch_proto nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  target_compile_options(${target} PRIVATE -fno-exceptions -fno-rtti -fno-threadsafe-statics -fvisibility=hidden)
+  # A shared C++ runtime would be forced on the whole job, whose libraries may need a newer one.
+  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc
+    LINKER:--version-script=${folder}/exports.map,--gc-sections,--as-needed,-z,nodelete,-z,now)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${folder}/exports.map)
+endfunction()
+
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/include/agent)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_BINARY_DIR}/include/agent/agent SYMBOLIC)
+
+ncclwatch_agent(ncclwatch_agent)
+set_target_properties(ncclwatch_agent PROPERTIES OUTPUT_NAME ncclwatch)

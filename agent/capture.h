@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "agent/launch.h"
+
+// A launch on a capturing stream runs later, any number of times, without a call to NCCL. Counter
+// kernels before and after it in the graph show each replay.
+namespace ncclwatch::agent {
+
+// Reserves `count` sites and captures the first kernel. Null if replays will not be seen.
+proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t count);
+
+// Numbers the calls on `track` once NCCL has accepted them. `sites` may be null.
+void describe_captured(Session& session, std::span<const Call> calls, const Track& track,
+                       proto::GraphSite* sites);
+
+// Captures the second kernel. Only then are the sites shown, as half a pair would look like a hang.
+void end_captured(Session& session, Track& track, proto::GraphSite* sites, std::uint32_t count);
+
+}  // namespace ncclwatch::agent

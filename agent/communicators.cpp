@@ -1,0 +1,177 @@
+#include "agent/communicators.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+namespace ncclwatch::agent {
+
+using proto::store;
+using proto::TableKind;
+
+Communicator* Communicators::search(Comm handle) {
+  const std::uint32_t count = used(TableKind::communicators);
+  for (std::uint32_t index = 0; index < count; ++index) {
+    if (handles_[index].load(std::memory_order_acquire) == handle) {
+      thread_state.recent_communicator = index;
+      return &all_[index];
+    }
+  }
+  return nullptr;
+}
+
+Communicator* Communicators::reclaim_oldest() {
+  Communicator* oldest = nullptr;
+  for (Communicator& candidate : all()) {
+    if (candidate.released && candidate.unfinished == 0 && candidate.shared->serial != 0 &&
+        (oldest == nullptr || candidate.shared->left_at < oldest->shared->left_at)) {
+      oldest = &candidate;
+    }
+  }
+  if (oldest == nullptr) return nullptr;
+
+  const std::uint32_t serial = oldest->shared->serial;
+  store(oldest->shared->serial, 0);
+  for (proto::Channel& channel : std::span(segment_.channels).first(used(TableKind::channels))) {
+    if (channel.communicator != serial) continue;
+    store(channel.communicator, 0);
+    free_channels_[free_channel_count_++] = &channel;
+  }
+  for (Track* track = oldest->tracks.exchange(nullptr); track != nullptr;) {
+    track->communicator = nullptr;
+    Track* next = std::exchange(track->next, std::exchange(free_tracks_, track));
+    track = next;
+  }
+  std::atomic_thread_fence(std::memory_order_release);
+  return oldest;
+}
+
+Communicator* Communicators::free_place() {
+  const std::uint32_t count = used(TableKind::communicators);
+  if (count < all_.size()) {
+    all_[count].shared = &segment_.communicators[count];
+    use(TableKind::communicators);
+    return &all_[count];
+  }
+  const auto free = std::ranges::find(all_, 0U, [](const Communicator& any) { return any.shared->serial; });
+  return free != all_.end() ? &*free : reclaim_oldest();
+}
+
+// The first rank on that GPU that is not a member already, which it can be where ranks share a GPU.
+int Communicators::owner_for(const Communicator& communicator, int device) {
+  const std::uint32_t count = used(TableKind::ranks);
+  for (std::uint32_t owner = 0; owner < count; ++owner) {
+    proto::Rank& rank = segment_.ranks[owner];
+    const bool is_member = std::ranges::any_of(all(), [&](const Communicator& other) {
+      return &other != &communicator && other.identity.id == communicator.identity.id && !other.released &&
+             other.shared->owner == owner;
+    });
+    if (is_member || (rank.device != device && rank.device >= 0 && device >= 0)) continue;
+    if (device >= 0) store(rank.device, device);
+    return static_cast<int>(owner);
+  }
+  if (count == proto::kRanks) return -1;
+
+  proto::Rank& rank = segment_.ranks[count];
+  rank.device = device;
+  if (communicator.library != nullptr) {
+    rank.nccl_version = communicator.library->version;
+    copy_text(rank.nccl_path, communicator.library->path);
+  }
+  use(TableKind::ranks);
+  return static_cast<int>(count);
+}
+
+Communicator* Communicators::create(const Description& description) {
+  std::uint32_t repeat = 0;
+  for (const Communicator& earlier : all()) {
+    // A split's identity is new each time, and its rank is not known yet.
+    if (description.size != 0 && earlier.first_id == description.identity.id &&
+        earlier.shared->rank == description.rank) {
+      repeat = std::max(repeat, earlier.repeat + 1);
+    }
+  }
+  Communicator* place = free_place();
+  if (place == nullptr) return nullptr;
+
+  proto::Communicator* shared = place->shared;
+  Communicator& made = *std::construct_at(place);
+  made.shared = shared;
+  made.library = description.library;
+  made.identity = description.identity;
+  made.identity.id = repeated_id(description.identity.id, repeat);
+  made.first_id = description.identity.id;
+  made.repeat = repeat;
+  made.output = description.output;
+
+  const int owner = owner_for(made, description.device);
+  if (owner < 0) return nullptr;
+  *shared = {.state = description.size != 0 ? proto::CommState::creating : proto::CommState::unlisted,
+             .owner = static_cast<std::uint8_t>(owner),
+             .id = made.identity.id,
+             .nccl_hash = made.identity.nccl_hash,
+             .size = description.size,
+             .rank = description.rank};
+  store(shared->serial, ++serial_);
+  return &made;
+}
+
+bool Communicators::move_to_device(Communicator& communicator, int device) {
+  if (segment_.ranks[communicator.shared->owner].device == device) return true;
+  const int owner = owner_for(communicator, device);
+  if (owner >= 0) store(communicator.shared->owner, owner);
+  return owner >= 0;
+}
+
+proto::Channel* Communicators::add_channel(Communicator& communicator, Lane& lane,
+                                           const proto::Arguments& arguments) {
+  if (const std::uint32_t count = used(TableKind::channels); free_channel_count_ == 0 && count < proto::kChannels) {
+    free_channels_[free_channel_count_++] = &segment_.channels[count];
+    use(TableKind::channels);
+  }
+  while (free_channel_count_ == 0) {
+    if (reclaim_oldest() == nullptr) return nullptr;
+  }
+  lane.channel = free_channels_[--free_channel_count_];
+  *lane.channel = {.peer = arguments.peer, .type = arguments.type};
+  store(lane.channel->communicator, communicator.shared->serial);
+  return lane.channel;
+}
+
+Track* Communicators::add_track(Communicator& communicator, CUstream stream, std::uint64_t stream_id,
+                                bool switches) {
+  if (const std::size_t count = tracks_used_; free_tracks_ == nullptr && count < tracks_.size()) {
+    free_tracks_ = &tracks_[count];
+    free_tracks_->index = count;
+    tracks_used_ = count + 1;
+  }
+  while (free_tracks_ == nullptr) {
+    if (reclaim_oldest() == nullptr) return nullptr;
+  }
+  Track& track = *std::exchange(free_tracks_, free_tracks_->next);
+  track.communicator = &communicator;
+  track.stream = stream;
+  track.stream_id = stream_id;
+  track.switches_context = switches;
+  track.open = {};
+  track.next = communicator.tracks;
+  communicator.tracks = &track;
+  return &track;
+}
+
+void Communicators::bind(Communicator& communicator, Comm handle) {
+  // NCCL may have reused the address of one whose teardown has not returned to us yet.
+  for (std::size_t index = 0; index < all().size(); ++index) {
+    if (handles_[index] == handle) handles_[index] = nullptr;
+  }
+  communicator.awaits_handle = false;
+  handles_[&communicator - all_.data()] = handle;
+}
+
+void Communicators::release(Communicator& communicator) {
+  handles_[&communicator - all_.data()] = nullptr;
+  communicator.awaits_handle = false;
+  communicator.released = true;
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "agent/comm_identity.h"
+#include "agent/device.h"
+#include "agent/ledger.h"
+#include "agent/library.h"
+#include "agent/thread_state.h"
+#include "proto/segment.h"
+
+namespace ncclwatch::agent {
+
+// A launch that NCCL has accepted and, being non-blocking, has not yet put on the stream.
+struct OpenLaunch {
+  std::uint64_t launch;  // 0 if there is none.
+  int thread;
+  Entry* batch;             // If it is eager.
+  proto::GraphSite* sites;  // If it is captured.
+  std::uint32_t site_count;
+};
+
+// One communicator's work on one stream.
+struct Track {
+  Communicator* communicator;  // Null while the place is free.
+  Track* next;                 // Of the same communicator.
+  CUstream stream;
+  std::uint64_t stream_id;
+  std::uint16_t index;  // Of its StreamMarks.
+  std::atomic<bool> switches_context;
+  // Unfinished batches. Launching threads append, and only the poller removes.
+  std::atomic<Entry*> oldest;
+  Entry* newest;
+  OpenLaunch open;
+};
+
+struct Lane {
+  proto::Channel* channel;  // Null until it is used.
+  std::uint32_t captured;
+};
+
+struct Communicator {
+  proto::Communicator* shared;
+  const Library* library;  // Null for one that is seen through the profiler plugin.
+  CommIdentity identity;
+  std::uint64_t first_id;  // With `repeat`, what `identity.id` was made from.
+  std::uint32_t repeat;
+  int children;
+
+  Comm* output;  // Where NCCL puts the handle.
+  bool awaits_handle;
+  std::atomic<bool> adopted;  // NCCL has told its size, rank and GPU. Set after `device` and `peers`.
+  bool released;              // The job can no longer use it.
+  Device* device;             // Null without access to CUDA.
+
+  std::size_t unfinished;
+  std::atomic<bool> has_open_launch;
+  int recent_thread;
+  std::uint32_t threads_seen;
+  std::atomic<Track*> tracks;
+  Lane collectives;
+  Lane one_sided;
+  Lane* peers;  // Sends, then receives.
+  std::array<Lane, proto::kOpTypeRoom> host_calls;
+
+  void fail(Result error) const {
+    if (shared->error == kSuccess) proto::store(shared->error, error);
+  }
+};
+
+// The tables of communicators and of what they own. The session's lock must be held, except where
+// noted. Those that were released stay readable until their room is needed.
+class Communicators {
+ public:
+  explicit Communicators(proto::Segment& segment) : segment_(segment) {}
+
+  struct Description {
+    const Library* library;
+    CommIdentity identity;
+    int size;  // 0 if not known yet.
+    int rank;
+    int device;  // -1 if not known yet.
+    Comm* output;
+  };
+
+  // These give null, or false, if a table is full.
+  Communicator* create(const Description& description);
+  bool move_to_device(Communicator& communicator, int device);
+  Track* add_track(Communicator& communicator, CUstream stream, std::uint64_t stream_id, bool switches);
+  proto::Channel* channel_for(Communicator& communicator, const proto::Arguments& arguments) {
+    Lane& lane = lane_for(communicator, arguments);
+    return lane.channel != nullptr ? lane.channel : add_channel(communicator, lane, arguments);
+  }
+
+  static Lane& lane_for(Communicator& communicator, const proto::Arguments& arguments) {
+    using proto::OpType;
+    if (arguments.type < OpType::send) [[likely]] {
+      return communicator.collectives;
+    }
+    if (arguments.type == OpType::send) return communicator.peers[arguments.peer];
+    if (arguments.type == OpType::recv) return communicator.peers[communicator.shared->size + arguments.peer];
+    if (arguments.type < OpType::init) return communicator.one_sided;
+    return communicator.host_calls[static_cast<std::size_t>(arguments.type)];
+  }
+
+  void bind(Communicator& communicator, Comm handle);
+  void release(Communicator& communicator);
+  bool is_bound(const Communicator& communicator) const { return handles_[&communicator - all_.data()] != nullptr; }
+
+  // These need no lock.
+  Communicator* find(Comm handle) {
+    const std::uint32_t recent = thread_state.recent_communicator;
+    if (handle == nullptr) return nullptr;
+    return handles_[recent].load(std::memory_order_acquire) == handle ? &all_[recent] : search(handle);
+  }
+  std::span<Communicator> all() { return {all_.data(), used(proto::TableKind::communicators)}; }
+  std::span<Track> tracks() { return {tracks_.data(), tracks_used_.load(std::memory_order_acquire)}; }
+
+ private:
+  Communicator* search(Comm handle);
+  proto::Channel* add_channel(Communicator& communicator, Lane& lane, const proto::Arguments& arguments);
+  int owner_for(const Communicator& communicator, int device);
+  Communicator* reclaim_oldest();
+  Communicator* free_place();
+
+  std::uint32_t used(proto::TableKind kind) { return proto::load(proto::table_of(segment_, kind).used); }
+  void use(proto::TableKind kind) { proto::store(proto::table_of(segment_, kind).used, used(kind) + 1); }
+
+  proto::Segment& segment_;
+  std::uint32_t serial_;
+  std::atomic<std::size_t> tracks_used_;
+  Track* free_tracks_;
+  std::size_t free_channel_count_;
+  std::array<std::atomic<Comm>, proto::kCommunicators> handles_;
+  std::array<Communicator, proto::kCommunicators> all_;
+  std::array<Track, proto::kStreams> tracks_;
+  std::array<proto::Channel*, proto::kChannels> free_channels_;
+};
+
+}  // namespace ncclwatch::agent

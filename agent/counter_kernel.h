@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "proto/records.h"
+
+// A stream write's value is frozen into a graph, so replays are counted by a kernel of one thread:
+//
+//   n = ++*count;  *mark = n;
+//   if (log) { t = ++*log_count;  log->entries[t % kReplayLogLength] = n << 16 | site;  log->newest = t; }
+//
+// The counts are in the GPU's memory, so that it never waits for a read across the bus.
+namespace ncclwatch::agent {
+
+struct CounterArguments {
+  CUdeviceptr count;
+  CUdeviceptr mark;
+  CUdeviceptr log_count;
+  CUdeviceptr log;
+  std::uint64_t site;
+};
+
+inline constexpr const char* kCounterKernelName = "ncclwatch_count";
+
+static_assert(proto::kReplayLogLength == 1023 && proto::kReplaySiteBits == 16);
+inline constexpr const char* kCounterKernel = R"ptx(
+.version 6.0
+.target sm_50
+.address_size 64
+
+.visible .entry ncclwatch_count(.param .u64 count_at, .param .u64 mark_at, .param .u64 log_count_at,
+                                .param .u64 log_at, .param .u64 site_index) {
+  .reg .pred unlogged;
+  .reg .u64 address, n, t, log, site, offset;
+
+  ld.param.u64 address, [count_at];
+  atom.add.u64 n, [address], 1;
+  add.u64 n, n, 1;
+  ld.param.u64 address, [mark_at];
+  st.volatile.u64 [address], n;
+
+  ld.param.u64 log, [log_at];
+  setp.eq.u64 unlogged, log, 0;
+  @unlogged ret;
+
+  ld.param.u64 address, [log_count_at];
+  atom.add.u64 t, [address], 1;
+  add.u64 t, t, 1;
+  ld.param.u64 site, [site_index];
+  shl.b64 n, n, 16;
+  or.b64 n, n, site;
+  rem.u64 offset, t, 1023;
+  mad.lo.u64 address, offset, 8, log;
+  st.volatile.u64 [address+8], n;
+  st.volatile.u64 [log], t;
+  ret;
+}
+)ptx";
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,110 @@
+#include "agent/daemon_link.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "proto/environment.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+constexpr Nanoseconds kRetryInterval = 500 * kMillisecond;
+// Longer ones are left out, so that one variable cannot crowd out the launcher's.
+constexpr std::size_t kLongestVariable = 2048;
+
+// All that the agent does before the first NCCL call. It makes a rank known that dies or works
+// before it gets that far.
+[[gnu::constructor]] void announce_rank() {
+  const auto is_set = [](const char* name) { return getenv(name) != nullptr; };
+  if (std::ranges::none_of(proto::kRankVariables, is_set) || is_disabled()) return;
+  const int saved_errno = errno;
+  static DaemonLink link;
+  link.prepare();
+  link.greet(-1);
+  link.hang_up();
+  errno = saved_errno;
+}
+
+}  // namespace
+
+void DaemonLink::prepare() {
+  const char* path = getenv("NCCLWATCH_SOCKET");
+  if (path == nullptr || *path == '\0') path = proto::kDefaultSocket;
+  // Cut short, the path would name some other socket.
+  if (strlen(path) < sizeof address_.sun_path) {
+    address_.sun_family = AF_UNIX;
+    memcpy(address_.sun_path, path, strlen(path) + 1);
+  }
+
+  struct stat network {};
+  stat("/proc/self/ns/net", &network);
+  hello_ = {.magic = proto::kHelloMagic,
+            .version = proto::kVersion,
+            .size = sizeof hello_,
+            .network_namespace = network.st_ino,
+            .own_pid = getpid()};
+  copy_text(hello_.program, program_invocation_short_name);
+
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    if (!proto::is_allowed_variable({*variable, strcspn(*variable, "=")})) continue;
+    const std::size_t size = strlen(*variable) + 1;
+    if (size > kLongestVariable || size > variables_.size() - variables_size_) continue;
+    memcpy(&variables_[variables_size_], *variable, size);
+    variables_size_ += size;
+  }
+}
+
+void DaemonLink::greet(int memory) {
+  hello_.wall_offset_ns = now(CLOCK_REALTIME) - now();
+  std::array parts{iovec{&hello_, sizeof hello_}, iovec{variables_.data(), variables_size_}};
+  msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof memory)> control{};
+  if (memory >= 0) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_len = CMSG_LEN(sizeof memory);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(rights), &memory, sizeof memory);
+  }
+
+  socket_.adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int connection = socket_.get();
+  if (connect(connection, reinterpret_cast<const sockaddr*>(&address_), sizeof address_) != 0 ||
+      sendmsg(connection, &message, MSG_NOSIGNAL) < 0) {
+    hang_up();
+  }
+}
+
+bool DaemonLink::keep_greeting(const GuestDescriptor& memory) {
+  memory_ = &memory;
+  greet(memory.get());
+  // Not the poller's job, since the poller can be stuck in the driver just when a daemon is needed.
+  const auto body = [](void* link) -> void* {
+    static_cast<DaemonLink*>(link)->reconnect_forever();
+    return nullptr;
+  };
+  return start_thread("ncclwatch-link", body, this);
+}
+
+void DaemonLink::reconnect_forever() {
+  while (true) {
+    pollfd connection{.fd = socket_.get(), .events = POLLIN};
+    if (connection.fd >= 0) poll(&connection, 1, -1);
+    hang_up();
+    sleep_for(kRetryInterval);
+    const int memory = memory_->get();
+    if (memory < 0) return;
+    greet(memory);
+  }
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,141 @@
+#include "agent/device.h"
+
+#include <cstring>
+
+#include "agent/driver.h"
+#include "agent/system.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+// After this the GPU is taken to be busy with the job's own work, and the marker to be good.
+constexpr Nanoseconds kSelfTestLimit = 250 * kMillisecond;
+
+bool ok(CUresult result) {
+  return result == CUDA_SUCCESS;
+}
+
+// Never creates one.
+CUcontext primary_context(int index) {
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int active = 0;
+  CUcontext context = nullptr;
+  if (!ok(driver.get_device(&device, index)) || !ok(driver.primary_context_state(device, &flags, &active)) ||
+      active == 0 || !ok(driver.retain_primary_context(&context, device))) {
+    return nullptr;
+  }
+  driver.release_primary_context(device);
+  return context;
+}
+
+// Whether what is on the stream leads to `expected`, as far as can be told without holding up the job.
+template <typename Check>
+bool passes(CUstream stream, const Check& expected) {
+  const Nanoseconds deadline = now() + kSelfTestLimit;
+  CUresult state = driver.query_stream(stream);
+  for (; state == CUDA_ERROR_NOT_READY; state = driver.query_stream(stream)) {
+    if (now() > deadline) return true;
+    sleep_for(50 * kMicrosecond);
+  }
+  return ok(state) && expected();
+}
+
+template <std::size_t kCapacity>
+void fill(EventPool<kCapacity>& pool, unsigned flags) {
+  CUevent event = nullptr;
+  while (pool.available < kCapacity && ok(driver.create_event(&event, flags))) pool.give_back(event);
+}
+
+bool set_up_events(Device& device, CUstream stream) {
+  fill(device.events, CU_EVENT_DISABLE_TIMING);
+  // With one hardware queue, a timed event stops a collective from overlapping with compute.
+  if (!variable_is("CUDA_DEVICE_MAX_CONNECTIONS", "1")) fill(device.timed_events, CU_EVENT_DEFAULT);
+  CUevent event = device.events.events[0];
+  return event != nullptr && ok(driver.record_event(event, stream)) &&
+         passes(stream, [&] { return ok(driver.query_event(event)); });
+}
+
+bool map_marks(Device& device, proto::GpuWritten& marks) {
+  device.marks = &marks;
+  if (ok(driver.device_pointer(&device.marks_on_device, &marks, 0))) return true;
+  constexpr unsigned kFlags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+  return ok(driver.register_host_memory(&marks, sizeof marks, kFlags)) &&
+         ok(driver.device_pointer(&device.marks_on_device, &marks, 0));
+}
+
+bool test_writes(const Device& device, CUstream stream) {
+  const std::uint64_t& word = device.marks->self_test;
+  const auto value = static_cast<std::uint64_t>(now());
+  return ok(driver.write_value(stream, device.address_of(&word), value, 0)) &&
+         passes(stream, [&] { return proto::load(word) == value; });
+}
+
+// Loading a kernel can wait for running ones, so it must not be left until a capture needs it.
+bool set_up_counter(Device& device, CUstream stream) {
+  CUmodule module = nullptr;
+  const std::uint64_t& word = device.marks->self_test;
+  return !variable_is("NCCLWATCH_GRAPHS", "0") && ok(driver.load_module(&module, kCounterKernel)) &&
+         ok(driver.find_kernel(&device.counter, module, kCounterKernelName)) &&
+         ok(driver.allocate(&device.counts, sizeof(DeviceCounts))) &&
+         ok(driver.fill(device.counts, 0, sizeof(DeviceCounts), stream)) &&
+         device.launch_counter(stream, {.count = device.counts + offsetof(DeviceCounts, self_test),
+                                        .mark = device.address_of(&word)}) &&
+         passes(stream, [&] { return proto::load(word) == 1; });
+}
+
+void set_up(Device& device, proto::GpuWritten& marks) {
+  const RelaxedCaptureScope capture_mode;
+  const ContextScope context(device.context);
+  CUstream stream = nullptr;
+  if (!capture_mode.relaxed() || !ok(driver.create_stream(&stream, CU_STREAM_NON_BLOCKING))) return;
+  device.events_work = set_up_events(device, stream);
+  if (map_marks(device, marks)) {
+    device.writes_work = test_writes(device, stream);
+    if (!set_up_counter(device, stream)) device.counter = nullptr;
+  }
+  driver.destroy_stream(stream);
+}
+
+}  // namespace
+
+bool Device::launch_counter(CUstream stream, CounterArguments arguments) const {
+  std::array<void*, 5> pointers{&arguments.count, &arguments.mark, &arguments.log_count, &arguments.log,
+                                &arguments.site};
+  return ok(driver.launch_kernel(counter, 1, 1, 1, 1, 1, 1, 0, stream, pointers.data(), nullptr));
+}
+
+int Devices::current_index() {
+  CUdevice device = 0;
+  return load_driver() && ok(driver.current_device(&device)) ? device : -1;
+}
+
+Device* Devices::prepare(int index) {
+  CUcontext context = index >= 0 && load_driver() ? primary_context(index) : nullptr;
+  if (context == nullptr) return nullptr;
+  unsigned long long context_id = 0;
+  driver.context_id(context, &context_id);
+  for (std::size_t known = 0; known < count_; ++known) {
+    if (devices_[known].context == context && devices_[known].context_id == context_id) {
+      return &devices_[known];
+    }
+  }
+  if (count_ == devices_.size()) return nullptr;
+
+  Device& device = devices_[count_++];
+  device.index = index;
+  device.context = context;
+  device.context_id = context_id;
+  set_up(device, segment_.gpu);
+  return &device;
+}
+
+void Devices::describe(int index, proto::Rank& rank) {
+  CUdevice device = 0;
+  CUuuid uuid{};
+  if (rank.pci_bus_id[0] != '\0' || !ok(driver.get_device(&device, index))) return;
+  if (ok(driver.device_uuid(&uuid, device))) memcpy(rank.uuid.data(), uuid.bytes, rank.uuid.size());
+  driver.device_bus_id(rank.pci_bus_id.data(), rank.pci_bus_id.size() - 1, device);
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+
+#include "agent/counter_kernel.h"
+#include "proto/segment.h"
+
+namespace ncclwatch::agent {
+
+// Events are made once and never destroyed, since either can wait for a lock in the driver.
+template <std::size_t kCapacity>
+struct EventPool {
+  std::array<CUevent, kCapacity> events;
+  std::size_t available;
+
+  CUevent take() { return available > 0 ? events[--available] : nullptr; }
+  void give_back(CUevent event) {
+    if (event != nullptr) events[available++] = event;
+  }
+};
+
+// The counter kernel's own memory on the GPU.
+struct DeviceCounts {
+  std::array<proto::ReplayMarks, proto::kGraphSites> replays;
+  std::array<std::uint64_t, proto::kRanks> logs;
+  std::uint64_t self_test;
+};
+
+// One GPU's primary context, and the markers that work in it.
+struct Device {
+  int index;
+  CUcontext context;
+  unsigned long long context_id;  // It changes when the job resets the GPU.
+
+  // Either turns false when it first fails.
+  std::atomic<bool> writes_work;
+  std::atomic<bool> events_work;
+  const proto::GpuWritten* marks;
+  CUdeviceptr marks_on_device;
+  CUfunction counter;  // Null if replays cannot be counted.
+  CUdeviceptr counts;
+
+  // Under the session's lock.
+  EventPool<64> timed_events;
+  EventPool<1024> events;
+
+  proto::Tracking tracking() const {
+    if (writes_work.load(std::memory_order_relaxed)) return proto::Tracking::stream_writes;
+    return events_work.load(std::memory_order_relaxed) ? proto::Tracking::events : proto::Tracking::host_only;
+  }
+
+  // Where the GPU sees a field of `marks`.
+  CUdeviceptr address_of(const void* field) const {
+    return marks_on_device + (static_cast<const char*>(field) - reinterpret_cast<const char*>(marks));
+  }
+
+  bool launch_counter(CUstream stream, CounterArguments arguments) const;
+};
+
+// The setup mutex must be held.
+class Devices {
+ public:
+  explicit Devices(proto::Segment& segment) : segment_(segment) {}
+
+  // The calling thread's GPU, or -1.
+  static int current_index();
+
+  // Sets up and tests the markers on first use. Null if the job has no context on that GPU.
+  Device* prepare(int index);
+
+  static void describe(int index, proto::Rank& rank);
+
+ private:
+  proto::Segment& segment_;
+  std::size_t count_;
+  std::array<Device, 4 * proto::kRanks> devices_;
+};
+
+}  // namespace ncclwatch::agent

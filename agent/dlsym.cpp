@@ -1,0 +1,123 @@
+// A look-up through a library's handle goes past a preload, so the agent stands in for dlsym too.
+#include "agent/dlsym.h"
+
+#include <dlfcn.h>
+
+#include <cstring>
+
+#include "agent/library.h"
+#include "agent/system.h"
+#include "agent/wrappers.h"
+
+// Sanitizers and allocators call dlsym before they, or any constructor, have run.
+#define NCCLWATCH_RUNS_EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+namespace ncclwatch::agent {
+namespace {
+
+using Dlsym = void* (*)(void*, const char*);
+
+#if defined(__x86_64__)
+#define NCCLWATCH_FIRST_GLIBC "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define NCCLWATCH_FIRST_GLIBC "GLIBC_2.17"
+#else
+#error "The agent supports x86-64 and AArch64."
+#endif
+
+NCCLWATCH_RUNS_EARLY Dlsym next_dlsym() {
+  static void* cached;
+  void* found = __atomic_load_n(&cached, __ATOMIC_RELAXED);
+  if (found == nullptr) {
+    found = dlvsym(RTLD_NEXT, "dlsym", NCCLWATCH_FIRST_GLIBC);
+    __atomic_store_n(&cached, found, __ATOMIC_RELAXED);
+  }
+  return reinterpret_cast<Dlsym>(found);
+}
+
+Function function_named(const char* name) {
+  std::size_t index = 0;
+  while (index < kFunctionNames.size() && strcmp(kFunctionNames[index], name) != 0) ++index;
+  return static_cast<Function>(index);
+}
+
+// Succeeds exactly when the look-up would without the agent, so that probes for features stay right.
+void* look_up_wrapped(void* handle, const char* name) {
+  void* scope = handle;
+  if (handle == RTLD_DEFAULT || is_agent_address(real_dlsym(handle, name))) {
+    scope = RTLD_NEXT;
+    if (handle == RTLD_DEFAULT && real_dlsym(RTLD_NEXT, name) == nullptr) {
+      // RTLD_DEFAULT goes on to the caller's own dependencies.
+      if (void* own = pin_object_at(__builtin_return_address(0))) scope = own;
+    }
+  }
+  const bool wanted = real_dlsym(scope, name) != nullptr && !is_disabled();
+  const Library* library = wanted ? library_in(scope) : nullptr;
+  void* wrapper = library != nullptr ? bound_wrapper(*library, function_named(name)) : nullptr;
+
+  void* real = real_dlsym(scope, name);  // Last, so that dlerror() speaks of this.
+  return wrapper != nullptr ? wrapper : real;
+}
+
+}  // namespace
+
+void* real_dlsym(void* handle, const char* name) {
+  // The volatile rules out a tail call, which could make someone else the caller.
+  void* volatile address = next_dlsym()(handle, name);
+  return address;
+}
+
+// Where `dlsym` below goes on.
+extern "C" NCCLWATCH_RUNS_EARLY [[gnu::used]] Dlsym choose_dlsym(void* handle, const char* name) {
+  const bool is_nccl = name[0] == 'n' && name[1] == 'c' && name[2] == 'c' && name[3] == 'l';
+  const bool wrapped = is_nccl && handle != RTLD_NEXT && function_named(name) != Function::count;
+  return wrapped ? look_up_wrapped : next_dlsym();
+}
+
+}  // namespace ncclwatch::agent
+
+// glibc interprets RTLD_NEXT and RTLD_DEFAULT by the return address, so the real dlsym must be reached
+// by a jump. Only assembly guarantees one.
+asm(R"(
+  .pushsection .text
+  .globl dlsym
+  .type dlsym, %function
+  .p2align 4
+dlsym:
+  .cfi_startproc
+)"
+#if defined(__x86_64__)
+    R"(
+  endbr64
+  sub $24, %rsp
+  .cfi_adjust_cfa_offset 24
+  mov %rdi, (%rsp)
+  mov %rsi, 8(%rsp)
+  call choose_dlsym
+  mov (%rsp), %rdi
+  mov 8(%rsp), %rsi
+  add $24, %rsp
+  .cfi_adjust_cfa_offset -24
+  jmp *%rax
+)"
+#else
+    R"(
+  hint 34  // bti c
+  stp x29, x30, [sp, -32]!
+  .cfi_adjust_cfa_offset 32
+  .cfi_rel_offset x30, 8
+  stp x0, x1, [sp, 16]
+  bl choose_dlsym
+  mov x16, x0
+  ldp x0, x1, [sp, 16]
+  ldp x29, x30, [sp], 32
+  .cfi_adjust_cfa_offset -32
+  .cfi_restore x30
+  br x16
+)"
+#endif
+    R"(
+  .cfi_endproc
+  .size dlsym, . - dlsym
+  .popsection
+)");

@@ -1,0 +1,220 @@
+#include "agent/host_calls.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "agent/markers.h"
+#include "agent/session.h"
+#include "agent/watch.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+using proto::CommState;
+using proto::store;
+
+bool frees_handle(OpType type) {
+  return type == OpType::destroy || type == OpType::abort;
+}
+
+void settle_creation(Session& session, Communicator& made, Result result, Nanoseconds time) {
+  if (result == kSuccess) {
+    if (made.shared->state == CommState::creating) store(made.shared->state, CommState::ready);
+    return;
+  }
+  made.fail(result);
+  store(made.shared->left_at, time);
+  if (made.shared->state == CommState::creating) store(made.shared->state, CommState::failed);
+  if (!session.communicators.is_bound(made)) session.communicators.release(made);
+}
+
+// The session's lock must be held.
+void finish(Session& session, const HostCall& call, Result result) {
+  const Nanoseconds time = now();
+  Communicator& subject = *call.subject;
+  const bool creates = call.type >= OpType::init && call.type <= OpType::grow;
+  const bool withdrawn = is_refusal(result) && call.made != call.subject;
+  if (call.made != nullptr) settle_creation(session, *call.made, result, time);
+  if (withdrawn) {
+    if (!creates) store(subject.shared->state, call.state_before);
+  } else {
+    if (result != kSuccess) subject.fail(result);
+    if (frees_handle(call.type)) session.communicators.release(subject);
+    store(subject.shared->progressed_at, time);
+  }
+
+  if (call.entry == nullptr) return;
+  if (withdrawn) {
+    store(call.entry->channel->issued, call.entry->channel->issued - 1);
+    call.entry->add_flags(proto::kWithdrawn);
+  }
+  store(call.entry->record->completed_at, time);
+  session.ledger.finish(*call.entry);
+}
+
+// The session's lock must be held.
+template <typename Predicate>
+void finish_if(Session& session, Result state, const Predicate& matches) {
+  auto& [count, calls] = session.unfinished_host_calls;
+  for (std::size_t index = count; index-- > 0;) {
+    if (!matches(calls[index])) continue;
+    finish(session, calls[index], state);
+    calls[index] = calls[--count];
+  }
+}
+
+void leave(Session& session, HostCall& call, Result result) {
+  Communicator* made = call.made;
+  // A thread of NCCL's may be writing it.
+  Comm handle = made != nullptr && is_accepted(result) ? proto::load(*made->output) : nullptr;
+  if (handle != nullptr && result == kSuccess) adopt(session, *made, handle);
+  const bool handle_is_late = made != nullptr && is_accepted(result) && handle == nullptr;
+  const bool goes_on = handle_is_late || (result == kInProgress && !frees_handle(call.type));
+
+  const Nanoseconds returned_at = now();
+  Lane* unused_peers = nullptr;
+  {
+    const std::lock_guard guard(session.lock);
+    if (handle != nullptr) session.communicators.bind(*made, handle);
+    if (handle_is_late) made->awaits_handle = true;
+    if (call.entry != nullptr) store(call.entry->record->returned_at, returned_at);
+
+    auto& [count, calls] = session.unfinished_host_calls;
+    if (goes_on && count < calls.size()) {
+      calls[count++] = call;
+    } else {
+      finish(session, call, is_accepted(result) ? kSuccess : result);
+    }
+    if (call.subject->released) unused_peers = std::exchange(call.subject->peers, nullptr);
+  }
+  free(unused_peers);
+  if (frees_handle(call.type)) session.poller.let_driver_call_end();
+}
+
+}  // namespace
+
+void enter_host_calls(Session& session, std::span<HostCall> calls) {
+  if (calls.empty()) return;
+  const int thread = thread_id();
+  const Nanoseconds entered_at = now();
+  bool channels_full = false;
+  {
+    const std::lock_guard guard(session.lock);
+    const std::uint64_t launch = session.ledger.begin_launch(calls.size(), thread, entered_at);
+    for (HostCall& call : calls) {
+      const proto::Arguments arguments = arguments_of(call.type, 0, kNoValue, kNoValue, kNoValue);
+      proto::Channel* channel = session.communicators.channel_for(*call.subject, arguments);
+      channels_full = channels_full || channel == nullptr;
+      call.launch = launch;
+      call.entry = channel != nullptr ? session.ledger.add(*call.subject, *channel, arguments) : nullptr;
+      if (call.entry != nullptr) call.entry->record->started_at = entered_at;
+    }
+    session.ledger.publish();
+  }
+  if (channels_full) switch_off("it exchanges data with more peers than the agent can follow");
+}
+
+void leave_host_calls(Session& session, std::span<HostCall> calls, Result result) {
+  for (HostCall& call : calls) leave(session, call, result);
+}
+
+void finish_host_calls_on(Session& session, Communicator& communicator, Result state) {
+  const std::lock_guard guard(session.lock);
+  std::uint64_t launch = 0;
+  finish_if(session, state, [&](const HostCall& call) {
+    const bool matches =
+        call.subject == &communicator || call.made == &communicator || call.parent == &communicator;
+    if (matches) launch = call.launch;
+    return matches;
+  });
+  // A group succeeds on all its communicators at once, and the job may poll only one of them.
+  if (state == kSuccess) finish_if(session, state, [&](const HostCall& call) { return call.launch == launch; });
+}
+
+void notice_filled_outputs(Session& session) {
+  auto& [count, calls] = session.unfinished_host_calls;
+  for (std::size_t index = 0; index < count; ++index) {
+    std::unique_lock guard(session.lock);
+    const Communicator* made = calls[index].made;
+    if (made == nullptr || !made->awaits_handle) continue;
+    const Comm* output = made->output;
+    guard.unlock();
+    if (read_if_mapped(static_cast<const void*>(output)) == nullptr) continue;
+    guard.lock();
+    finish_if(session, kSuccess, [&](const HostCall& call) { return call.made == made; });
+  }
+}
+
+Communicator* claim_late_handle(Session& session, Comm handle) {
+  if (handle == nullptr) return nullptr;
+  Communicator* found = nullptr;
+  int candidates = 0;
+  for (Communicator& candidate : session.communicators.all()) {
+    std::unique_lock guard(session.lock);
+    if (!candidate.awaits_handle) continue;
+    const Comm* output = candidate.output;
+    guard.unlock();
+    found = &candidate;
+    ++candidates;
+    if (read_if_mapped(static_cast<const void*>(output)) == handle) {
+      candidates = 1;
+      break;
+    }
+  }
+  // The job may have moved the handle elsewhere, and then only a sole candidate is certain.
+  if (candidates != 1) return nullptr;
+  const std::lock_guard guard(session.lock);
+  session.communicators.bind(*found, handle);
+  return found;
+}
+
+bool adopt(Session& session, Communicator& communicator, Comm handle) {
+  const std::lock_guard setup(session.setup_mutex);
+  if (communicator.adopted) return true;
+  const Library& library = *communicator.library;
+  const auto ask = [&](Library::Getter getter) {
+    int answer = -1;
+    return getter != nullptr && getter(handle, &answer) == kSuccess ? answer : -1;
+  };
+  const int size = ask(library.size_of);
+  if (size <= 0) return false;
+  const int rank = ask(library.rank_of);
+  const int device = ask(library.device_of);
+
+  communicator.device = library.takes_cuda_streams ? session.devices.prepare(device) : nullptr;
+  communicator.peers = static_cast<Lane*>(calloc(2 * static_cast<std::size_t>(size), sizeof(Lane)));
+  bool has_room = communicator.peers != nullptr;
+  {
+    const std::lock_guard guard(session.lock);
+    proto::Communicator& shared = *communicator.shared;
+    has_room = has_room && session.communicators.move_to_device(communicator, device);
+    store(shared.size, size);
+    store(shared.rank, rank);
+    if (shared.state <= CommState::creating) store(shared.state, CommState::ready);
+  }
+  if (!has_room) {
+    switch_off("it uses more GPUs or memory than the agent has room for");
+    return false;
+  }
+  if (communicator.device != nullptr) {
+    Devices::describe(device, session.segment.ranks[communicator.shared->owner]);
+    publish_tracking(session, communicator);
+    Poller::stop_at_exit();
+  }
+  communicator.adopted = true;
+  return true;
+}
+
+Communicator* usable_communicator(Session& session, Comm handle) {
+  Communicator* communicator = session.communicators.find(handle);
+  if (communicator == nullptr) communicator = claim_late_handle(session, handle);
+  if (communicator == nullptr) {
+    if (handle != nullptr) session.report(proto::Gap::unknown_communicator);
+    return nullptr;
+  }
+  if (!communicator->adopted && !adopt(session, *communicator, handle)) return nullptr;
+  if (session.unfinished_host_calls.count != 0) finish_host_calls_on(session, *communicator, kSuccess);
+  return communicator;
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "agent/communicators.h"
+
+// Calls that wait for other ranks on the host: making, ending and reconfiguring communicators.
+namespace ncclwatch::agent {
+
+struct Session;
+
+struct HostCall {
+  proto::OpType type;
+  Communicator* subject;  // The one that the operation names.
+  Communicator* made;     // May be null.
+  Communicator* parent;   // One whose polls tell of the call too. May be null.
+  // To go back to if NCCL refuses a teardown.
+  proto::CommState state_before;
+
+  Entry* entry;
+  std::uint64_t launch;
+};
+
+// Those that have returned while a thread of NCCL's carries on with them.
+struct UnfinishedHostCalls {
+  std::atomic<std::size_t> count;
+  std::array<HostCall, 64> calls;
+};
+
+void enter_host_calls(Session& session, std::span<HostCall> calls);
+void leave_host_calls(Session& session, std::span<HostCall> calls, Result result);
+
+// A poll has given `state`, or the job has gone on to another call, which implies success.
+void finish_host_calls_on(Session& session, Communicator& communicator, Result state);
+
+// For a job that waits for a non-blocking split by watching its output.
+void notice_filled_outputs(Session& session);
+
+// The communicator behind a handle that a non-blocking split or shrink delivered later, or null.
+Communicator* claim_late_handle(Session& session, Comm handle);
+
+// Asks NCCL for the size, rank and GPU of a communicator that has become usable, and prepares that GPU.
+bool adopt(Session& session, Communicator& communicator, Comm handle);
+
+// The communicator for a call that the job may only make once the previous one has ended.
+Communicator* usable_communicator(Session& session, Comm handle);
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,238 @@
+#include "agent/launch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/capture.h"
+#include "agent/session.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+using proto::store;
+
+// One position in 32, the same on every rank, spread so that no loop in the job keeps in step with it.
+bool is_sampled(std::uint64_t seq) {
+  return (seq * 0x9e3779b97f4a7c15) >> 59 == 0;
+}
+
+std::uint64_t bytes_of(const proto::Arguments& arguments) {
+  static constexpr std::array<std::uint8_t, 12> kWidths{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+  return arguments.dtype < kWidths.size() ? arguments.count * kWidths[arguments.dtype] : 0;
+}
+
+void note_thread(Communicator& communicator, int thread) {
+  if (communicator.recent_thread == thread) return;
+  communicator.recent_thread = thread;
+  auto& threads = communicator.shared->threads;
+  if (std::ranges::find(threads, thread) == threads.end()) {
+    store(threads[communicator.threads_seen++ % threads.size()], thread);
+  }
+}
+
+void set_observed(Entry& batch, bool observed) {
+  for (Entry* entry = &batch; entry != nullptr; entry = entry->next_in_batch) {
+    const std::uint8_t others = entry->record->flags & ~proto::kUnobserved;
+    store(entry->record->flags, observed ? others : others | proto::kUnobserved);
+  }
+}
+
+// Ends a launch that this thread has taken from its track.
+void close(Session& session, Track& track, const OpenLaunch& open, bool stream_exists) {
+  const StreamState state = stream_exists ? state_of(track) : StreamState::unusable;
+  if (open.batch != nullptr) {
+    const bool marked = state == StreamState::eager && mark_end(session, track, *open.batch, open.launch);
+    const std::lock_guard guard(session.lock);
+    set_observed(*open.batch, marked);
+    open.batch->closed = true;
+  } else if (state == StreamState::capturing) {
+    end_captured(session, track, open.sites, open.site_count);
+  } else {
+    session.report(proto::Gap::graphs_unmarked);
+  }
+}
+
+OpenLaunch take_open_launch(Track& track) {
+  const OpenLaunch open = std::exchange(track.open, {});
+  bool any_left = false;
+  for (Track* other = track.communicator->tracks; other != nullptr; other = other->next) {
+    any_left = any_left || other->open.launch != 0;
+  }
+  track.communicator->has_open_launch = any_left;
+  return open;
+}
+
+}  // namespace
+
+Launch::Launch(Session& session, std::span<Call> calls) : session_(session), calls_(calls) {
+  if (calls.empty()) return;
+  find_batches();
+  record();
+  for (Call* leader = leaders_; leader != nullptr; leader = leader->next_leader) {
+    if (leader->state == StreamState::capturing) [[unlikely]] {
+      leader->sites = begin_captured(session, *leader->track, leader->batch_size);
+    } else if (leader->last_entry != nullptr) {
+      leader->marked = mark_start(session, *leader->track, *leader->entry, number_);
+      if (!leader->marked) [[unlikely]] {
+        const std::lock_guard guard(session.lock);
+        set_observed(*leader->entry, false);
+      }
+    }
+  }
+}
+
+void Launch::find_batches() {
+  for (Call& call : calls_) {
+    if (call.communicator->has_open_launch.load(std::memory_order_relaxed)) [[unlikely]] {
+      close_open_launches(session_, *call.communicator, &call.stream);
+    }
+    call.track = track_for(session_, *call.communicator, call.stream);
+    call.leader = leaders_;
+    while (call.leader != nullptr && call.leader->track != call.track) call.leader = call.leader->next_leader;
+    if (call.leader == nullptr) {
+      call.leader = &call;
+      call.next_leader = std::exchange(leaders_, &call);
+      call.state = call.track != nullptr ? state_of(*call.track) : StreamState::unusable;
+    }
+    ++call.leader->batch_size;
+    if (call.leader->state != StreamState::capturing) ++eager_calls_;
+  }
+}
+
+void Launch::record() {
+  const int thread = thread_id();
+  entered_at_ = now();
+  bool channels_full = false;
+  {
+    const std::lock_guard guard(session_.lock);
+    number_ = session_.ledger.begin_launch(eager_calls_, thread, entered_at_);
+    for (Call& call : calls_) {
+      note_thread(*call.communicator, thread);
+      if (call.leader->state == StreamState::capturing) continue;
+      call.channel = session_.communicators.channel_for(*call.communicator, call.arguments);
+      if (call.channel == nullptr) [[unlikely]] {
+        channels_full = true;
+        continue;
+      }
+      call.entry = session_.ledger.add(*call.communicator, *call.channel, call.arguments);
+      if (call.entry != nullptr) append_to_batch(call);
+    }
+    session_.ledger.publish();
+  }
+  if (channels_full) switch_off("it exchanges data with more peers than the agent can follow");
+}
+
+void Launch::append_to_batch(Call& call) {
+  Entry& entry = *call.entry;
+  Call& leader = *call.leader;
+  Device* device = call.communicator->device;
+  if (call.track != nullptr) entry.record->stream = call.track->stream_id;
+  if (leader.state != StreamState::eager || leader.entry == nullptr ||
+      (&call == &leader ? device->tracking() == proto::Tracking::host_only : leader.last_entry == nullptr)) {
+    entry.record->flags |= proto::kUnobserved;
+    return;
+  }
+
+  Track& track = *call.track;
+  entry.record->stream_marks = track.index;
+  if (&call != &leader) {
+    std::exchange(leader.last_entry, &entry)->next_in_batch = &entry;
+    return;
+  }
+  leader.last_entry = &entry;
+  entry.events = take_events(*device, calls_.size() == 1 && is_sampled(entry.record->seq));
+  if (track.newest != nullptr) {
+    track.newest->next_batch = &entry;
+  } else {
+    track.oldest.store(&entry, std::memory_order_relaxed);
+  }
+  track.newest = &entry;
+}
+
+void Launch::leave(Result result) {
+  if (calls_.empty()) return;
+  for (Call* leader = leaders_; leader != nullptr; leader = leader->next_leader) {
+    if (leader->state == StreamState::capturing && is_accepted(result)) [[unlikely]] {
+      describe_captured(session_, calls_, *leader->track, leader->sites);
+      if (leader->sites != nullptr && result == kSuccess) {
+        end_captured(session_, *leader->track, leader->sites, leader->batch_size);
+      }
+    } else if (leader->marked && result == kSuccess) {
+      leader->marked = mark_end(session_, *leader->track, *leader->entry, number_);
+    }
+  }
+
+  // The precise clock would be a third of all that the agent costs.
+  const Nanoseconds returned_at = std::max(entered_at_, now(CLOCK_MONOTONIC_COARSE));
+  const std::lock_guard guard(session_.lock);
+  for (Call& call : calls_) account(call, result, returned_at);
+  for (Call* leader = leaders_; leader != nullptr; leader = leader->next_leader) {
+    Entry* batch = leader->last_entry != nullptr ? leader->entry : nullptr;
+    const bool awaits_end = result == kInProgress && (leader->marked || leader->sites != nullptr);
+    if (awaits_end && leader->track->open.launch == 0) [[unlikely]] {
+      leader->track->open = {number_, thread_id(), batch, leader->sites, leader->batch_size};
+      leader->communicator->has_open_launch = true;
+    } else if (batch != nullptr) {
+      if (!leader->marked || awaits_end) [[unlikely]] {
+        set_observed(*batch, false);
+        session_.report(proto::Gap::launch_unmarked);
+      }
+      batch->closed = true;
+    }
+  }
+}
+
+void Launch::account(Call& call, Result result, Nanoseconds returned_at) {
+  Communicator& communicator = *call.communicator;
+  if (!is_accepted(result) && !is_refusal(result)) communicator.fail(result);
+  if (call.channel == nullptr) return;
+
+  if (is_accepted(result)) [[likely]] {
+    proto::Rank& rank = session_.segment.ranks[communicator.shared->owner];
+    proto::Totals& totals = rank.totals[static_cast<std::size_t>(call.arguments.type)];
+    store(totals.operations, totals.operations + 1);
+    store(totals.bytes, totals.bytes + bytes_of(call.arguments));
+  } else {
+    store(call.channel->issued, call.channel->issued - 1);
+    if (call.entry != nullptr) call.entry->add_flags(proto::kWithdrawn);
+  }
+  if (call.entry == nullptr) return;
+  store(call.entry->record->returned_at, returned_at);
+  // The poller finishes those that are in a batch.
+  if (call.leader->last_entry == nullptr) session_.ledger.finish(*call.entry);
+}
+
+void continue_open_launches(Session& session, Communicator& communicator, Result state) {
+  std::unique_lock guard(session.lock);
+  std::uint64_t launch = 0;
+  for (Track* track = communicator.tracks; track != nullptr; track = track->next) {
+    launch = std::max(launch, track->open.launch);
+  }
+  if (launch == 0) return;
+
+  // A group ends on all its communicators at once, and the job may poll only one of them.
+  for (Track& track : session.communicators.tracks()) {
+    if (track.open.launch != launch) continue;
+    if (state == kSuccess && track.open.thread != thread_id()) {
+      // From here a marker could race with a capture. The launching thread may yet poll and add it.
+      if (track.open.batch != nullptr) set_observed(*track.open.batch, false);
+      continue;
+    }
+    const OpenLaunch open = take_open_launch(track);
+    guard.unlock();
+    close(session, track, open, state == kSuccess);
+    guard.lock();
+  }
+}
+
+void close_open_launches(Session& session, Communicator& communicator, const Stream* stream) {
+  for (Track* track = communicator.tracks; track != nullptr; track = track->next) {
+    std::unique_lock guard(session.lock);
+    const OpenLaunch open = take_open_launch(*track);
+    guard.unlock();
+    if (open.launch == 0) continue;
+    close(session, *track, open, stream != nullptr && *stream == track->stream && open.thread == thread_id());
+  }
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "agent/system.h"
+#include "proto/segment.h"
+
+namespace ncclwatch::agent {
+
+struct Communicator;
+
+// The events around one launch on one stream. Any may be null.
+struct Events {
+  CUevent start;
+  CUevent end;
+  bool timed;
+};
+
+// An operation that is not final yet. The operations of one launch on one stream form a batch, for
+// which the first stands.
+struct Entry {
+  proto::Operation* record;  // In the ring, or `held_back`.
+  Communicator* communicator;
+  proto::Channel* channel;
+  Entry* next_in_batch;
+
+  // Of a batch.
+  Entry* next_batch;
+  Events events;
+  bool start_recorded;  // Until then the start event still tells of its last use. Needs no lock.
+  bool end_recorded;    // Only read once the batch is closed.
+  bool closed;          // The launching thread has let go of it.
+
+  // While it waits for room in the ring.
+  std::uint32_t launch_size;  // 0 if it does not wait.
+  Entry* earlier;
+  Entry* later;
+  proto::Operation held_back;
+
+  void add_flags(std::uint8_t flags) const { proto::store(record->flags, record->flags | flags); }
+};
+
+// Keeps the ring of operations as records.h describes it. The session's lock must be held.
+class Ledger {
+ public:
+  // More than NCCL's own queue takes before it blocks the host.
+  static constexpr std::size_t kMaxUnfinished = 1 << 17;
+  // The rest of the ring is for finished operations that the daemon has yet to read.
+  static constexpr std::size_t kMaxUnfinishedInRing = proto::kOperations * 3 / 4;
+
+  explicit Ledger(proto::Segment& segment) : segment_(segment) {}
+
+  // Begins a launch of `size` operations, and gives its number.
+  std::uint64_t begin_launch(std::size_t size, int thread, Nanoseconds entered_at);
+
+  // Advances the channel. Null if too many operations are unfinished to keep this launch.
+  Entry* add(Communicator& communicator, proto::Channel& channel, const proto::Arguments& arguments);
+
+  // Shows the launch to the daemon. Until then its records may be written freely.
+  void publish();
+
+  // Makes the record final, and frees the entry.
+  void finish(Entry& entry);
+
+  // Moves the oldest launch that was held back into the ring, if it fits now.
+  bool admit_held_back();
+
+  std::uint64_t launches() const { return launch_; }
+
+ private:
+  enum class Place : std::uint8_t { ring, backlog, unlisted, nowhere };
+
+  proto::Operation& claim_record();
+  void leave_backlog(Entry& entry);
+
+  proto::Segment& segment_;
+
+  // The launch being written.
+  std::uint64_t launch_;
+  Nanoseconds entered_at_;
+  int thread_;
+  std::uint32_t launch_size_;
+  Place place_;
+  bool first_;
+
+  std::uint64_t ticket_;
+  std::uint64_t written_;
+  std::size_t unfinished_;
+  std::size_t unfinished_in_ring_;
+  Entry* oldest_held_back_;
+  Entry* newest_held_back_;
+  Entry* free_entries_;
+  std::size_t entries_used_;
+  std::array<bool, proto::kOperations> taken_;
+  std::array<Entry, kMaxUnfinished> entries_;
+};
+
+}  // namespace ncclwatch::agent

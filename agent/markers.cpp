@@ -1,0 +1,127 @@
+#include "agent/markers.h"
+
+#include <utility>
+
+#include "agent/driver.h"
+#include "agent/session.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+std::uint64_t identity_of(CUstream stream) {
+  if (stream == nullptr) stream = CU_STREAM_LEGACY;
+  const auto handle = reinterpret_cast<std::uint64_t>(stream);
+  // This handle means another stream on each thread. Real ones are aligned, so none looks like this.
+  return stream == CU_STREAM_PER_THREAD ? static_cast<std::uint64_t>(thread_id()) << 32 | handle : handle;
+}
+
+// NCCL switches to the communicator's GPU by itself, so the job need not. Nearly all jobs do, and they
+// are spared the driver calls that a switch takes.
+template <typename DriverCall>
+bool succeeds_on(Track& track, const DriverCall& call) {
+  if (!track.switches_context.load(std::memory_order_relaxed)) [[likely]] {
+    const CUresult result = call();
+    if (result != CUDA_ERROR_INVALID_CONTEXT && result != CUDA_ERROR_INVALID_HANDLE) [[likely]] {
+      return result == CUDA_SUCCESS;
+    }
+    track.switches_context = true;
+  }
+  const ContextScope context(track.communicator->device->context);
+  return call() == CUDA_SUCCESS;
+}
+
+[[gnu::cold]] bool give_up(Session& session, const Track& track, std::atomic<bool>& works) {
+  works = false;
+  publish_tracking(session, *track.communicator);
+  return false;
+}
+
+bool write(Session& session, Track& track, const std::uint64_t& mark, std::uint64_t launch) {
+  Device& device = *track.communicator->device;
+  if (!device.writes_work.load(std::memory_order_relaxed)) return false;
+  const auto call = [&] { return driver.write_value(track.stream, device.address_of(&mark), launch, 0); };
+  return succeeds_on(track, call) || give_up(session, track, device.writes_work);
+}
+
+bool record(Session& session, Track& track, CUevent event) {
+  if (event == nullptr) return false;
+  return succeeds_on(track, [&] { return driver.record_event(event, track.stream); }) ||
+         give_up(session, track, track.communicator->device->events_work);
+}
+
+Track* find_track(const Communicator& communicator, std::uint64_t stream_id) {
+  Track* track = communicator.tracks.load(std::memory_order_acquire);
+  while (track != nullptr && track->stream_id != stream_id) track = track->next;
+  return track;
+}
+
+[[gnu::cold]] Track* add_track(Session& session, Communicator& communicator, CUstream stream) {
+  CUcontext current = nullptr;
+  driver.current_context(&current);
+  const std::uint64_t stream_id = identity_of(stream);
+  const std::lock_guard guard(session.lock);
+  if (Track* raced = find_track(communicator, stream_id)) return raced;
+  const bool switches = current != communicator.device->context;
+  Track* track = session.communicators.add_track(communicator, stream, stream_id, switches);
+  if (track == nullptr) session.report(proto::Gap::launch_unmarked);
+  return track;
+}
+
+}  // namespace
+
+Track* track_for(Session& session, Communicator& communicator, Stream stream) {
+  if (communicator.device == nullptr) return nullptr;
+  auto* cuda_stream = static_cast<CUstream>(stream);
+  Track* track = find_track(communicator, identity_of(cuda_stream));
+  return track != nullptr ? track : add_track(session, communicator, cuda_stream);
+}
+
+StreamState state_of(Track& track) {
+  CUstreamCaptureStatus status{};
+  if (!succeeds_on(track, [&] { return driver.is_capturing(track.stream, &status); })) {
+    return StreamState::unusable;
+  }
+  return status == CU_STREAM_CAPTURE_STATUS_NONE ? StreamState::eager : StreamState::capturing;
+}
+
+Events take_events(Device& device, bool timed) {
+  if (!device.events_work.load(std::memory_order_relaxed)) return {};
+  if (timed && device.timed_events.available >= 2) {
+    return {.start = device.timed_events.take(), .end = device.timed_events.take(), .timed = true};
+  }
+  const bool writes = device.writes_work.load(std::memory_order_relaxed);
+  return {.start = writes ? nullptr : device.events.take(), .end = device.events.take()};
+}
+
+void give_back_events(Device& device, const Events& events) {
+  for (CUevent event : {events.start, events.end}) {
+    if (events.timed) {
+      device.timed_events.give_back(event);
+    } else {
+      device.events.give_back(event);
+    }
+  }
+}
+
+bool mark_start(Session& session, Track& track, Entry& batch, std::uint64_t launch) {
+  const bool written = write(session, track, session.segment.gpu.streams[track.index].started, launch);
+  if (!record(session, track, batch.events.start)) return written;
+  proto::store(batch.start_recorded, true);
+  return true;
+}
+
+bool mark_end(Session& session, Track& track, Entry& batch, std::uint64_t launch) {
+  if (record(session, track, batch.events.end)) [[likely]] {
+    batch.end_recorded = true;
+    return true;
+  }
+  // A write has to wait for the collective, and may hold up other streams, so it is second choice.
+  return write(session, track, session.segment.gpu.streams[track.index].completed, launch);
+}
+
+void publish_tracking(Session& session, const Communicator& communicator) {
+  proto::Rank& rank = session.segment.ranks[proto::load(communicator.shared->owner)];
+  proto::store(rank.tracking, communicator.device->tracking());
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "agent/communicators.h"
+
+// What the agent puts on the job's streams around an eager launch. All of it runs on the launching
+// thread, and only take_events and give_back_events with the session's lock held.
+namespace ncclwatch::agent {
+
+struct Session;
+
+enum class StreamState : std::uint8_t { eager, capturing, unusable };
+
+// Null if the communicator's GPU cannot be followed.
+Track* track_for(Session& session, Communicator& communicator, Stream stream);
+
+// Must be asked before every marker: an event that is recorded into a capture may never be queried.
+StreamState state_of(Track& track);
+
+Events take_events(Device& device, bool timed);
+void give_back_events(Device& device, const Events& events);
+
+// False if the marker is not on the stream. A kind of marker that fails is not used again.
+bool mark_start(Session& session, Track& track, Entry& batch, std::uint64_t launch);
+bool mark_end(Session& session, Track& track, Entry& batch, std::uint64_t launch);
+
+// Shows the daemon which markers still work.
+void publish_tracking(Session& session, const Communicator& communicator);
+
+}  // namespace ncclwatch::agent

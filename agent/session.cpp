@@ -1,0 +1,92 @@
+#include "agent/session.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <new>
+
+namespace ncclwatch::agent {
+namespace {
+
+pthread_once_t start_once = PTHREAD_ONCE_INIT;
+std::atomic<Session*> the_session;
+std::atomic<bool> switched_off;
+
+void* map_private(void* address, std::size_t size, int flags) {
+  return mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1,
+              0);
+}
+
+proto::Segment* map_segment(int descriptor) {
+  // Going past this limit would raise SIGXFSZ.
+  rlimit file_size{};
+  if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < sizeof(proto::Segment)) return nullptr;
+  if (ftruncate(descriptor, sizeof(proto::Segment)) != 0 ||
+      fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return nullptr;
+  }
+  void* memory = mmap(nullptr, sizeof(proto::Segment), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  return memory != MAP_FAILED ? static_cast<proto::Segment*>(memory) : nullptr;
+}
+
+// A forked child has neither the agent's threads nor a usable GPU, and must not write as its parent.
+void leave_in_child() {
+  Session& session = *the_session;
+  detail::active_session = nullptr;
+  switched_off = true;
+  map_private(&session.segment, sizeof(proto::Segment), MAP_FIXED);
+  session.link.hang_up();
+  session.memory_descriptor.close();
+  session.lock.unlock();
+  session.poller.forget_thread();
+}
+
+void start() {
+  if (is_disabled() || switched_off) return;
+  GuestDescriptor memory;
+  memory.adopt(memfd_create("ncclwatch", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  proto::Segment* segment = map_segment(memory.get());
+  void* room = segment != nullptr ? map_private(nullptr, sizeof(Session), 0) : MAP_FAILED;
+  if (room == MAP_FAILED) {
+    memory.close();
+    return switch_off("it cannot get memory to share");
+  }
+  // Huge pages would make megabytes resident for the few bytes in use.
+  madvise(room, sizeof(Session), MADV_NOHUGEPAGE);
+  proto::describe_tables(*segment);
+
+  auto* session = new (room) Session(*segment);
+  session->memory_descriptor.adopt(memory.get());
+  session->link.prepare();
+  the_session = session;
+  pthread_atfork(nullptr, nullptr, leave_in_child);
+  if (!session->poller.start() || !session->link.keep_greeting(session->memory_descriptor)) {
+    return switch_off("it cannot start a thread");
+  }
+  detail::active_session = session;
+}
+
+}  // namespace
+
+Session* start_session() {
+  pthread_once(&start_once, start);
+  return active_session();
+}
+
+Session* started_session() {
+  return the_session;
+}
+
+void switch_off(const char* reason) {
+  if (switched_off.exchange(true)) return;
+  detail::active_session = nullptr;
+  if (Session* session = the_session) session->report(proto::Gap::switched_off);
+  dprintf(STDERR_FILENO, "ncclwatch: process %d is not watched, because %s. The job goes on.\n", getpid(),
+          reason);
+}
+
+}  // namespace ncclwatch::agent

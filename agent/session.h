@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "agent/communicators.h"
+#include "agent/daemon_link.h"
+#include "agent/device.h"
+#include "agent/host_calls.h"
+#include "agent/ledger.h"
+#include "agent/poller.h"
+#include "agent/system.h"
+#include "proto/segment.h"
+
+namespace ncclwatch::agent {
+
+// All that the agent keeps for a process that uses NCCL. It lives in fresh zeroed pages, of which only
+// those in use are ever touched, and is never destroyed, so nothing races with the job's exit.
+struct Session {
+  explicit Session(proto::Segment& memory)
+      : segment(memory), ledger(memory), communicators(memory), devices(memory), poller(*this) {}
+
+  void report(proto::Gap gap) {
+    __atomic_fetch_or(&segment.header.gaps, static_cast<std::uint64_t>(gap), __ATOMIC_RELEASE);
+  }
+
+  proto::Segment& segment;
+  GuestDescriptor memory_descriptor;
+  DaemonLink link;
+
+  // Guards the host's writes to the segment, and all below that does not say otherwise.
+  SpinLock lock;
+  // Held while a communicator or a GPU is set up, which calls NCCL and CUDA. Taken before `lock`.
+  std::mutex setup_mutex;
+
+  Ledger ledger;
+  Communicators communicators;
+  Devices devices;
+  UnfinishedHostCalls unfinished_host_calls;
+  Poller poller;
+};
+
+namespace detail {
+inline std::atomic<Session*> active_session;
+}
+
+// Null before the first communicator, and once the agent is off.
+inline Session* active_session() {
+  return detail::active_session.load(std::memory_order_acquire);
+}
+
+// Starts it if need be. Null if the agent is off.
+Session* start_session();
+
+// Also after the agent has switched itself off.
+Session* started_session();
+
+// From now on every call only passes through. Says so once.
+void switch_off(const char* reason);
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdint>
+
+#include "agent/library.h"
+
+namespace ncclwatch::agent {
+
+struct Group;
+
+struct ThreadState {
+  const Library* inside;  // The copy of NCCL that this thread is in a call to.
+  Group* groups;          // One for each copy, from the thread's first group on.
+  std::uint32_t recent_communicator;
+  int id;
+};
+
+// Initial-exec makes each use one instruction. Keep it small: the loader has little such room for a
+// library that is opened late, as the profiler plugin is.
+[[gnu::tls_model("initial-exec")]] inline thread_local constinit ThreadState thread_state{};
+
+inline int thread_id() {
+  if (thread_state.id == 0) [[unlikely]] {
+    thread_state.id = gettid();
+  }
+  return thread_state.id;
+}
+
+}  // namespace ncclwatch::agent

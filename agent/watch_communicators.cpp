@@ -1,0 +1,195 @@
+#include <algorithm>
+
+#include "agent/group.h"
+#include "agent/session.h"
+#include "agent/watch.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+using proto::CommState;
+
+Communicator* create(Session& session, const Communicators::Description& description) {
+  std::unique_lock guard(session.lock);
+  Communicator* made = session.communicators.create(description);
+  guard.unlock();
+  if (made == nullptr) switch_off("it has more communicators or GPUs than the agent can follow");
+  return made;
+}
+
+int device_of(Session& session, const Communicator& communicator) {
+  return proto::load(session.segment.ranks[communicator.shared->owner].device);
+}
+
+int current_device(Session& session, const Library& library) {
+  const std::lock_guard setup(session.setup_mutex);
+  return library.takes_cuda_streams ? Devices::current_index() : -1;
+}
+
+// Setting a GPU up may wait for running kernels. Before the first communicator exists, none of them
+// can be waiting for this rank in turn.
+void prepare_early(Session& session, int device) {
+  const std::lock_guard setup(session.setup_mutex);
+  session.devices.prepare(device);
+}
+
+// `new_device` is that of a rank that may have had no communicator so far, or -1.
+Result run(Session& session, const Library& library, std::span<HostCall> calls, RealCall call,
+           int new_device = -1) {
+  Group* group = open_group(library);
+  if (group == nullptr) enter_host_calls(session, calls);
+  if (new_device >= 0) prepare_early(session, new_device);
+  const Result result = call();
+  if (group != nullptr && is_accepted(result)) {
+    for (const HostCall& queued : calls) {
+      if (!group->host_calls.push(queued)) switch_off("it is out of memory");
+    }
+    return result;
+  }
+  if (group != nullptr) enter_host_calls(session, calls);
+  leave_host_calls(session, calls, result);
+  return result;
+}
+
+// For a call whose operation names the communicator that it makes.
+Result run_creation(Session& session, OpType type, const Communicators::Description& description,
+                    Communicator* parent, RealCall call) {
+  Communicator* made = create(session, description);
+  if (made == nullptr) return call();
+  HostCall creation{.type = type, .subject = made, .made = made, .parent = parent};
+  const Library& library = *description.library;
+  return run(session, library, {&creation, 1}, call, library.takes_cuda_streams ? description.device : -1);
+}
+
+Communicator* parent_for(Session& session, Comm handle) {
+  Communicator* parent = usable_communicator(session, handle);
+  if (parent != nullptr) close_open_launches(session, *parent, nullptr);
+  return parent;
+}
+
+// Gives the state before.
+CommState begin_leaving(Session& session, Communicator& communicator, CommState state) {
+  const Nanoseconds time = now();
+  const std::lock_guard guard(session.lock);
+  proto::Communicator& shared = *communicator.shared;
+  const CommState before = shared.state;
+  if (before < CommState::failed) proto::store(shared.left_at, time);
+  if (before != CommState::unlisted && before != CommState::failed) {
+    proto::store(shared.state, std::max(before, state));
+  }
+  return before;
+}
+
+}  // namespace
+
+Result watch(const Library& library, const Init& request, RealCall call) {
+  const bool valid =
+      request.made != nullptr && request.id != nullptr && request.rank >= 0 && request.rank < request.size;
+  Session* session = valid ? start_session() : nullptr;
+  if (session == nullptr) return call();
+  const Communicators::Description description{.library = &library,
+                                               .identity = identity_from_id(*request.id, library.version),
+                                               .size = request.size,
+                                               .rank = request.rank,
+                                               .device = current_device(*session, library),
+                                               .output = request.made};
+  return run_creation(*session, OpType::init, description, nullptr, call);
+}
+
+Result watch(const Library& library, const InitAll& request, RealCall call) {
+  Session* session = request.made != nullptr && request.size > 0 ? start_session() : nullptr;
+  if (session == nullptr) return call();
+  std::array<HostCall, proto::kRanks> calls{};
+  const CommIdentity identity = local_identity();
+  for (int rank = 0; rank < request.size; ++rank) {
+    // This fails before `calls` overflows, since each needs a rank of its own.
+    Communicator* made = create(*session, {.library = &library,
+                                           .identity = identity,
+                                           .size = request.size,
+                                           .rank = rank,
+                                           .device = request.devices != nullptr ? request.devices[rank] : rank,
+                                           .output = &request.made[rank]});
+    if (made == nullptr) return call();
+    calls[rank] = {.type = OpType::init, .subject = made, .made = made};
+  }
+  return run(*session, library, std::span(calls).first(request.size), call);
+}
+
+Result watch(const Library& library, const Split& request, RealCall call) {
+  Session* session = request.made != nullptr ? active_session() : nullptr;
+  Communicator* parent = session != nullptr ? parent_for(*session, request.comm) : nullptr;
+  if (parent == nullptr) return call();
+  HostCall split{.type = OpType::split, .subject = parent};
+  const int ordinal = ++parent->children;
+  if (request.color != kNoColor) {
+    split.made =
+        create(*session, {.library = &library,
+                          .identity = split_identity(parent->identity, ordinal, request.color, library.version),
+                          .device = device_of(*session, *parent),
+                          .output = request.made});
+  }
+  const Result result = run(*session, library, {&split, 1}, call);
+  if (is_refusal(result)) --parent->children;
+  return result;
+}
+
+Result watch(const Library& library, const Shrink& request, RealCall call) {
+  const bool valid = request.made != nullptr && request.excluded != nullptr && request.count > 0;
+  Session* session = valid ? active_session() : nullptr;
+  Communicator* parent = session != nullptr ? session->communicators.find(request.comm) : nullptr;
+  if (parent == nullptr || request.count >= parent->shared->size) return call();
+  close_open_launches(*session, *parent, nullptr);
+  if ((request.flags & kShrinkAborts) != 0) begin_leaving(*session, *parent, CommState::aborted);
+
+  const std::span<const int> excluded(request.excluded, request.count);
+  const int old_rank = parent->shared->rank;
+  const auto gone_before = std::ranges::count_if(excluded, [&](int rank) { return rank < old_rank; });
+  const Communicators::Description description{.library = &library,
+                                               .identity = shrunk_identity(parent->identity, excluded),
+                                               .size = parent->shared->size - request.count,
+                                               .rank = old_rank - static_cast<int>(gone_before),
+                                               .device = device_of(*session, *parent),
+                                               .output = request.made};
+  return run_creation(*session, OpType::shrink, description, parent, call);
+}
+
+Result watch(const Library& library, const Grow& request, RealCall call) {
+  Session* session = request.made != nullptr && request.size > 0 ? start_session() : nullptr;
+  if (session == nullptr) return call();
+  Communicator* parent = parent_for(*session, request.comm);
+  if (parent == nullptr && (request.comm != nullptr || request.id == nullptr)) return call();
+
+  const int ordinal = parent != nullptr ? ++parent->children : 0;
+  const Communicators::Description description{
+      .library = &library,
+      .identity = request.id != nullptr ? grown_identity(*request.id, request.size)
+                                        : grown_identity(parent->identity, ordinal, request.size),
+      .size = request.size,
+      .rank = parent != nullptr ? parent->shared->rank : request.rank,
+      .device = parent != nullptr ? device_of(*session, *parent) : current_device(*session, library),
+      .output = request.made};
+  return run_creation(*session, OpType::grow, description, nullptr, call);
+}
+
+Result watch(const Library& library, const Manage& request, RealCall call) {
+  Session* session = active_session();
+  if (session == nullptr) return call();
+  // It may be broken or half made, so NCCL is asked nothing about it.
+  Communicator* communicator = session->communicators.find(request.comm);
+  if (communicator == nullptr) communicator = claim_late_handle(*session, request.comm);
+  if (communicator == nullptr) return call();
+
+  HostCall managing{.type = request.type, .subject = communicator};
+  if (request.type == OpType::abort || request.type == OpType::revoke) {
+    managing.state_before = begin_leaving(*session, *communicator, CommState::aborted);
+  } else if (request.type == OpType::finalize || request.type == OpType::destroy) {
+    managing.state_before = begin_leaving(*session, *communicator, CommState::leaving);
+  } else {
+    managing.state_before = proto::load(communicator->shared->state);
+  }
+  close_open_launches(*session, *communicator, nullptr);
+  finish_host_calls_on(*session, *communicator, kSuccess);
+  return run(*session, library, {&managing, 1}, call);
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,112 @@
+#include <pthread.h>
+
+#include "agent/group.h"
+#include "agent/session.h"
+#include "agent/watch.h"
+
+namespace ncclwatch::agent {
+namespace {
+
+pthread_key_t groups_key;
+pthread_once_t groups_key_once = PTHREAD_ONCE_INIT;
+bool groups_key_exists;
+
+void free_groups(void* memory) {
+  for (Group& group : std::span(static_cast<Group*>(memory), kMaxLibraries)) {
+    group.calls.release();
+    group.host_calls.release();
+  }
+  free(memory);
+  thread_state.groups = nullptr;
+}
+
+[[gnu::cold]] void make_groups() {
+  thread_state.groups = static_cast<Group*>(calloc(kMaxLibraries, sizeof(Group)));
+  if (thread_state.groups == nullptr) return switch_off("it is out of memory");
+  pthread_once(&groups_key_once, [] { groups_key_exists = pthread_key_create(&groups_key, free_groups) == 0; });
+  if (groups_key_exists) pthread_setspecific(groups_key, thread_state.groups);
+}
+
+// NCCL drops an empty collective, and refuses a peer that does not exist.
+bool takes_a_position(const Communicator& communicator, const proto::Arguments& arguments) {
+  if (arguments.type < OpType::send) return arguments.count != 0;
+  return arguments.type > OpType::recv || (arguments.peer >= 0 && arguments.peer < communicator.shared->size);
+}
+
+}  // namespace
+
+[[gnu::flatten]] Result watch(const Library& library, const Enqueue& request, RealCall call) {
+  Session* session = active_session();
+  if (session == nullptr) return call();
+  Communicator* communicator = session->communicators.find(request.comm);
+  if (communicator == nullptr || !communicator->adopted.load(std::memory_order_acquire) ||
+      session->unfinished_host_calls.count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    communicator = usable_communicator(*session, request.comm);
+  }
+  if (communicator == nullptr || !takes_a_position(*communicator, request.arguments)) return call();
+
+  Call asked{.communicator = communicator, .stream = request.stream, .arguments = request.arguments};
+  if (Group* group = open_group(library)) {
+    const Result result = call();
+    if (is_accepted(result) && !group->calls.push(asked)) switch_off("it is out of memory");
+    return result;
+  }
+  Launch launch(*session, {&asked, 1});
+  const Result result = call();
+  launch.leave(result);
+  return result;
+}
+
+// Groups are counted even before the session starts, since one may hold the first communicator's init.
+Result watch(const Library& library, const GroupStart& /*request*/, RealCall call) {
+  const Result result = call();
+  if (thread_state.groups == nullptr) make_groups();
+  if (thread_state.groups != nullptr && is_accepted(result)) ++thread_state.groups[library.index].depth;
+  return result;
+}
+
+Result watch(const Library& library, const GroupEnd& request, RealCall call) {
+  Group* group = open_group(library);
+  if (group == nullptr || --group->depth > 0) return call();
+
+  Result result = kSuccess;
+  if (Session* session = active_session()) {
+    enter_host_calls(*session, group->host_calls.items());
+    Launch launch(*session, request.launches ? group->calls.items() : std::span<Call>());
+    result = call();
+    launch.leave(result);
+    leave_host_calls(*session, group->host_calls.items(), result);
+  } else {
+    result = call();
+  }
+  group->calls.clear();
+  group->host_calls.clear();
+  return result;
+}
+
+Result watch(const Library& /*library*/, const Poll& request, RealCall call) {
+  Session* session = active_session();
+  if (session == nullptr) return call();
+  Communicator* communicator = session->communicators.find(request.comm);
+  if (communicator == nullptr) communicator = claim_late_handle(*session, request.comm);
+  if (communicator == nullptr) return call();
+
+  // Read first: the answer says nothing of a call that another thread makes meanwhile.
+  const bool had_launch = communicator->has_open_launch;
+  const bool had_host_calls = session->unfinished_host_calls.count != 0;
+  const Result result = call();
+  if (result != kSuccess || request.state == nullptr || *request.state == kInProgress) return result;
+
+  const Result state = *request.state;
+  if (state != kSuccess) {
+    const std::lock_guard guard(session->lock);
+    communicator->fail(state);
+  } else if (!communicator->adopted) {
+    adopt(*session, *communicator, request.comm);
+  }
+  if (had_host_calls) finish_host_calls_on(*session, *communicator, state);
+  if (had_launch) continue_open_launches(*session, *communicator, state);
+  return result;
+}
+
+}  // namespace ncclwatch::agent

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+// The only message of the protocol. An agent connects to the daemon's SOCK_SEQPACKET socket and sends
+// one packet: a Hello, then allow-listed "NAME=value" strings, each ended by a zero byte.
+//
+//  - Without a descriptor it says "a launcher started this process", and the agent hangs up.
+//  - With one descriptor, a memfd laid out as in records.h and sealed against shrinking, it says "this
+//    process uses NCCL". Both sides keep the connection open and silent; when it closes, the agent
+//    sends the same hello to whichever daemon listens next.
+//
+// The daemon never answers. It takes the sender's user and process from the kernel.
+namespace ncclwatch::proto {
+
+inline constexpr const char* kDefaultSocket = "/run/ncclwatch/agent.sock";
+
+inline constexpr std::uint64_t kHelloMagic = 0x6863'7461'776c'636e;  // "nclwatch"
+
+// Of the hello and the memory together. It changes only if an older daemon would misread them.
+inline constexpr std::uint32_t kVersion = 1;
+
+inline constexpr std::size_t kMaxHelloBytes = 32 << 10;
+
+struct Hello {
+  std::uint64_t magic;
+  std::uint32_t version;
+  std::uint32_t size;  // Where the strings begin, so that fields can be added at the end.
+  // CLOCK_REALTIME minus CLOCK_MONOTONIC, which shows a time namespace.
+  std::int64_t wall_offset_ns;
+  // Its inode, or 0. It tells apart jobs that each meet at their own 127.0.0.1.
+  std::uint64_t network_namespace;
+  std::int32_t own_pid;  // In its own PID namespace, as all thread ids in the memory are.
+  std::uint32_t reserved;
+  std::array<char, 64> program;  // Without folder or arguments.
+};
+
+static_assert(sizeof(Hello) == 104 && offsetof(Hello, size) == 12 && offsetof(Hello, own_pid) == 32 &&
+              offsetof(Hello, program) == 40);
+
+}  // namespace ncclwatch::proto

@@ -1,0 +1,214 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+// The memory that an agent shares with the daemon. This file is its specification.
+//
+// Shape. A Header at offset 0 locates tables of fixed-size records. The agent and its GPUs write; the
+// daemon maps it read-only and trusts none of it. Memory starts as zeroes, and zero always means "not
+// yet". Numbers have the host's byte order, and times are the agent's CLOCK_MONOTONIC in nanoseconds.
+//
+// Ordering. A field marked "live" changes after its record is published, by single release stores. The
+// others are written before. A record whose place is reused starts with a stamp that is never reused:
+// a reader copies the record word by word, reads the stamp again, and drops the copy if it differs.
+//
+// Growth. A job outlives upgrades of the daemon, so nothing here may move or change its meaning. Within
+// one version a release may add a table, a field at the end of a record, an enumerator or a bit, and may
+// change a capacity. Readers skip what they do not know, and read what is absent as zero.
+namespace ncclwatch::proto {
+
+enum class TableKind : std::uint8_t {
+  ranks,
+  communicators,
+  channels,
+  operations,
+  graph_sites,
+  stream_marks,
+  replay_marks,
+  replay_logs,
+};
+
+struct Table {
+  std::uint32_t offset;  // Of the first record; like `stride`, a multiple of 8.
+  std::uint32_t stride;
+  std::uint32_t capacity;
+  std::uint32_t used;  // Live. Records from here on have never been written.
+};
+
+// Bits of Header::gaps: what this agent has met and could not follow.
+enum class Gap : std::uint32_t {
+  switched_off = 1 << 0,  // Nothing else in the memory is kept up to date.
+  graphs_unmarked = 1 << 1,
+  graph_sites_full = 1 << 2,
+  launch_unmarked = 1 << 3,
+  unknown_communicator = 1 << 4,
+  launch_unlisted = 1 << 5,
+  profiler_only = 1 << 6,
+};
+
+struct Header {
+  std::uint64_t newest_ticket;  // Live. It moves by whole launches, after they are written.
+  std::uint64_t written;        // Live. Operations put in the ring; it moves after `newest_ticket`.
+  std::uint64_t dropped;        // Live. Operations that finished without ever being in the ring.
+  std::int64_t polled_at;       // Live. What the GPU had finished by then is marked so in the ring.
+  std::uint64_t gaps;           // Live.
+  std::array<std::uint64_t, 11> reserved;
+  std::array<Table, 32> tables;  // By TableKind.
+};
+
+// clang-format off
+enum class OpType : std::uint8_t {
+  all_reduce, all_gather, reduce_scatter, reduce, broadcast, all_to_all, gather, scatter,
+  send, recv, put_signal, signal, wait_signal,
+  init, split, shrink, grow, finalize, destroy, abort, revoke, suspend, resume, window_register,
+  dev_comm_create,
+};
+// clang-format on
+inline constexpr std::size_t kOpTypeRoom = 48;
+
+enum class Tracking : std::uint32_t { host_only, events, stream_writes };
+
+struct Totals {
+  std::uint64_t operations;
+  std::uint64_t bytes;
+};
+
+// The process's use of one GPU. Published by Table::used; all of it is live.
+struct Rank {
+  std::int32_t device;  // As the process numbers it, or -1.
+  Tracking tracking;
+  std::int32_t nccl_version;  // As ncclGetVersion gives it; 0 if unknown.
+  std::uint32_t reserved;
+  std::int64_t entered_at;  // Of its newest operation.
+  std::array<std::uint8_t, 16> uuid;
+  std::array<char, 24> pci_bus_id;
+  std::array<char, 256> nccl_path;
+  std::array<Totals, kOpTypeRoom> totals;  // By OpType: what NCCL accepted, outside graphs.
+};
+
+// `unlisted`: a split's result, whose size is not known yet.
+enum class CommState : std::uint8_t { unlisted, creating, ready, failed, leaving, aborted };
+
+struct Communicator {
+  std::uint32_t serial;  // The stamp, by which other records name it; 0 while the place is free.
+  CommState state;       // Live, and written after the fields that go with it.
+  std::uint8_t owner;    // Live. Index among the ranks.
+  std::uint16_t reserved;
+  std::uint64_t id;         // Equal on all members. A hash, since NCCL's unique id is a secret.
+  std::uint64_t nccl_hash;  // NCCL's commHash, or 0.
+  std::int32_t size;        // Live.
+  std::int32_t rank;        // Live.
+  std::int32_t error;       // Live. The first fatal ncclResult_t.
+  std::uint32_t reserved2;
+  std::int64_t left_at;                  // Live. Teardown was entered, or creation failed.
+  std::int64_t progressed_at;            // Live. An operation last completed.
+  std::array<std::int32_t, 10> threads;  // Live. The latest to launch on it.
+};
+
+// How far one sequence of operations has got. Collectives share one channel, and so do one-sided
+// operations; sends and receives have one per peer, and host calls one per type.
+struct Channel {
+  std::uint32_t communicator;  // The stamp; 0 while the place is free.
+  std::int32_t peer;           // With `type`, those of the channel's first operation.
+  OpType type;
+  std::array<std::uint8_t, 7> reserved;
+  std::uint64_t issued;     // Live. It rises before NCCL is called, and falls back if NCCL refuses.
+  std::uint64_t completed;  // Live.
+};
+
+inline constexpr std::uint8_t kNone = 0xff;   // No data type, or no reduction.
+inline constexpr std::uint8_t kOther = 0xfe;  // One whose number does not fit.
+
+// What was asked of NCCL.
+struct Arguments {
+  std::uint64_t count;
+  std::int32_t peer;  // The root or the other end, within the communicator; else -1.
+  OpType type;
+  std::uint8_t dtype;      // ncclDataType_t
+  std::uint8_t reduction;  // ncclRedOp_t
+  std::uint8_t reserved;
+};
+
+// Bits of Operation::flags.
+inline constexpr std::uint8_t kFirstOfLaunch = 1 << 0;
+inline constexpr std::uint8_t kUnobserved = 1 << 1;  // Only the host call can be seen.
+inline constexpr std::uint8_t kWithdrawn = 1 << 2;   // NCCL refused it; its `seq` will be used again.
+inline constexpr std::uint8_t kFinal = 1 << 3;       // The record will not change, and may be overwritten.
+
+inline constexpr std::uint16_t kNoStreamMarks = 0xffff;
+
+// The table is a ring: ticket t, from 1, is at t % capacity. The agent skips a ticket whose place holds
+// a record that is not final. If too many are unfinished it holds the newest back, and adds them in
+// order as the oldest finish. It writes the ticket first, and Header::newest_ticket publishes the rest.
+struct Operation {
+  std::uint64_t ticket;  // The stamp.
+  std::uint8_t flags;    // Live, and written after the times that go with it.
+  std::uint8_t reserved;
+  std::uint16_t stream_marks;  // Index of its StreamMarks.
+  std::uint32_t communicator;
+  std::uint64_t launch;  // Rises within the process; a group's operations share it.
+  std::uint64_t seq;     // Position in its channel, from 1.
+  std::uint64_t stream;  // Equal on one GPU exactly for the same stream; 0 for none.
+  Arguments arguments;
+  std::int32_t thread;
+  std::uint32_t replays_before;  // The low bits of its rank's ReplayLog::newest at entry.
+  std::int64_t entered_at;
+  std::int64_t returned_at;   // Live. Good to one tick of the kernel's clock.
+  std::int64_t started_at;    // Live.
+  std::int64_t completed_at;  // Live.
+  std::int64_t duration_ns;   // Live. Time on the GPU, if the launch was sampled.
+};
+
+// Written by the GPU, for one communicator on one stream: the latest launch that the stream has reached
+// and, if no event was at hand, passed. A launch is also complete once a later one has started.
+struct StreamMarks {
+  std::uint64_t started;
+  std::uint64_t completed;
+};
+
+// An operation that was captured into a CUDA graph. Places are never reused. The operations of one
+// captured launch are adjacent, and its first site stands for it.
+struct GraphSite {
+  // Live. On a launch's first site, its number of sites, which publishes them all. Else 0.
+  std::uint32_t length;
+  std::uint32_t communicator;
+  std::uint32_t ordinal;  // Among its channel's captured operations, from 1.
+  std::uint32_t reserved;
+  Arguments arguments;
+};
+
+// Written by the GPU, at the index of a launch's first GraphSite: how many replays got this far.
+struct ReplayMarks {
+  std::uint64_t started;
+  std::uint64_t completed;
+};
+
+inline constexpr std::size_t kReplayLogLength = 1023;
+inline constexpr unsigned kReplaySiteBits = 16;
+
+// Written by the GPU, at the index of its Rank: the order in which replays started. The nth, from 1, is
+// at n % kReplayLogLength, as (ReplayMarks::started << kReplaySiteBits | site). It is only a hint, since
+// entries may be late or overwritten.
+struct ReplayLog {
+  std::uint64_t newest;
+  std::array<std::uint64_t, kReplayLogLength> entries;
+};
+
+static_assert(sizeof(Table) == 16 && sizeof(Header) == 640 && offsetof(Header, gaps) == 32 &&
+              offsetof(Header, tables) == 128);
+static_assert(sizeof(Rank) == 1088 && offsetof(Rank, uuid) == 24 && offsetof(Rank, totals) == 320);
+static_assert(sizeof(Communicator) == 96 && offsetof(Communicator, size) == 24 &&
+              offsetof(Communicator, threads) == 56);
+static_assert(sizeof(Channel) == 32 && offsetof(Channel, issued) == 16);
+static_assert(sizeof(Arguments) == 16 && offsetof(Arguments, type) == 12);
+static_assert(sizeof(Operation) == 104 && offsetof(Operation, launch) == 16 &&
+              offsetof(Operation, arguments) == 40 && offsetof(Operation, entered_at) == 64);
+static_assert(sizeof(GraphSite) == 32 && offsetof(GraphSite, arguments) == 16);
+static_assert(sizeof(StreamMarks) == 16 && sizeof(ReplayMarks) == 16 && sizeof(ReplayLog) == 8192);
+static_assert(static_cast<int>(OpType::send) == 8 && static_cast<int>(OpType::init) == 13 &&
+              static_cast<int>(OpType::dev_comm_create) == 24);
+static_assert(__atomic_always_lock_free(sizeof(std::uint64_t), nullptr));
+
+}  // namespace ncclwatch::proto

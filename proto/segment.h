@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "proto/records.h"
+
+// How this release's agent arranges the tables. Readers must go by the Header instead.
+namespace ncclwatch::proto {
+
+inline constexpr std::size_t kRanks = 16;
+inline constexpr std::size_t kCommunicators = 512;
+inline constexpr std::size_t kChannels = 10240;
+inline constexpr std::size_t kOperations = 8192;
+inline constexpr std::size_t kGraphSites = 8192;
+inline constexpr std::size_t kStreams = 2048;
+
+// The part that is pinned and mapped into the GPUs.
+struct alignas(4096) GpuWritten {
+  std::array<StreamMarks, kStreams> streams;
+  std::array<ReplayMarks, kGraphSites> replays;
+  std::array<ReplayLog, kRanks> replay_logs;
+  std::uint64_t self_test;
+};
+
+struct Segment {
+  Header header;
+  std::array<Rank, kRanks> ranks;
+  std::array<Communicator, kCommunicators> communicators;
+  std::array<Channel, kChannels> channels;
+  std::array<Operation, kOperations> operations;
+  std::array<GraphSite, kGraphSites> graph_sites;
+  GpuWritten gpu;
+};
+
+static_assert(sizeof(Segment) <= 2 << 20);
+static_assert(kGraphSites <= 1 << kReplaySiteBits && kStreams < kNoStreamMarks);
+
+// For live fields.
+template <typename Field>
+void store(Field& field, std::type_identity_t<Field> value) {
+  __atomic_store(&field, &value, __ATOMIC_RELEASE);
+}
+
+template <typename Field>
+Field load(const Field& field) {
+  Field value;
+  __atomic_load(&field, &value, __ATOMIC_ACQUIRE);
+  return value;
+}
+
+inline Table& table_of(Segment& segment, TableKind kind) {
+  return segment.header.tables[static_cast<std::size_t>(kind)];
+}
+
+// Fills in the header of a zeroed segment.
+inline void describe_tables(Segment& segment) {
+  const auto describe = [&](TableKind kind, const auto& records, bool all_used) {
+    const auto capacity = static_cast<std::uint32_t>(records.size());
+    table_of(segment, kind) = {
+        .offset = static_cast<std::uint32_t>(reinterpret_cast<const char*>(&records) -
+                                             reinterpret_cast<const char*>(&segment)),
+        .stride = sizeof(records[0]),
+        .capacity = capacity,
+        .used = all_used ? capacity : 0};
+  };
+  describe(TableKind::ranks, segment.ranks, false);
+  describe(TableKind::communicators, segment.communicators, false);
+  describe(TableKind::channels, segment.channels, false);
+  describe(TableKind::operations, segment.operations, true);
+  describe(TableKind::graph_sites, segment.graph_sites, false);
+  describe(TableKind::stream_marks, segment.gpu.streams, true);
+  describe(TableKind::replay_marks, segment.gpu.replays, true);
+  describe(TableKind::replay_logs, segment.gpu.replay_logs, true);
+}
+
+}  // namespace ncclwatch::proto
