@@ -65,8 +65,9 @@ void describe_captured(Session& session, std::span<const Call> calls, const Trac
 void end_captured(Session& session, Track& track, proto::GraphSite* sites, std::uint32_t count) {
   const Device& device = *track.communicator->device;
   const std::size_t site = sites - session.segment.graph_sites.data();
-  const CounterArguments arguments{.count = count_address(device, site, offsetof(proto::ReplayMarks, completed)),
-                                   .mark = device.address_of(&session.segment.gpu.replays[site].completed)};
+  const CounterArguments arguments{
+      .count = count_address(device, site, offsetof(proto::ReplayMarks, completed)),
+      .mark = device.address_of(&session.segment.gpu.replays[site].completed)};
   if (capture_counter(session, track, arguments)) proto::store(sites->length, count);
 }
 

@@ -108,7 +108,9 @@ class Communicators {
 
   void bind(Communicator& communicator, Comm handle);
   void release(Communicator& communicator);
-  bool is_bound(const Communicator& communicator) const { return handles_[&communicator - all_.data()] != nullptr; }
+  bool is_bound(const Communicator& communicator) const {
+    return handles_[&communicator - all_.data()] != nullptr;
+  }
 
   // These need no lock.
   Communicator* find(Comm handle) {

@@ -42,7 +42,7 @@ void DaemonLink::prepare() {
     memcpy(address_.sun_path, path, strlen(path) + 1);
   }
 
-  struct stat network {};
+  struct stat network{};
   stat("/proc/self/ns/net", &network);
   hello_ = {.magic = proto::kHelloMagic,
             .version = proto::kVersion,

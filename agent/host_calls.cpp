@@ -128,7 +128,8 @@ void finish_host_calls_on(Session& session, Communicator& communicator, Result s
     return matches;
   });
   // A group succeeds on all its communicators at once, and the job may poll only one of them.
-  if (state == kSuccess) finish_if(session, state, [&](const HostCall& call) { return call.launch == launch; });
+  if (state == kSuccess)
+    finish_if(session, state, [&](const HostCall& call) { return call.launch == launch; });
 }
 
 void notice_filled_outputs(Session& session) {

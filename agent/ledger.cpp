@@ -98,7 +98,7 @@ void Ledger::leave_backlog(Entry& entry) {
 void Ledger::finish(Entry& entry) {
   const proto::Operation& record = *entry.record;
   entry.add_flags(proto::kFinal);
-  if ((record.flags & proto::kWithdrawn) == 0) {
+  if ((record.flags & proto::kWithdrawn) == 0 && record.completed_at != 0) {
     store(entry.channel->completed, std::max(entry.channel->completed, record.seq));
   }
   if (&record != &entry.held_back) [[likely]] {

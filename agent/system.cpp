@@ -58,7 +58,7 @@ void GuestDescriptor::adopt(int descriptor) {
     descriptor = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     ::close(low);
   }
-  struct stat status {};
+  struct stat status{};
   fstat(descriptor, &status);
   number_ = descriptor;
   device_ = status.st_dev;
@@ -66,9 +66,9 @@ void GuestDescriptor::adopt(int descriptor) {
 }
 
 int GuestDescriptor::get() const {
-  struct stat status {};
-  const bool ours = inode_ != 0 && fstat(number_, &status) == 0 && status.st_ino == inode_ &&
-                    status.st_dev == device_;
+  struct stat status{};
+  const bool ours =
+      inode_ != 0 && fstat(number_, &status) == 0 && status.st_ino == inode_ && status.st_dev == device_;
   return ours ? number_.load() : -1;
 }
 

@@ -38,8 +38,8 @@ constexpr proto::Arguments arguments_of(OpType type, std::size_t count, int dtyp
   return {.count = count, .peer = peer, .type = type, .dtype = narrow(dtype), .reduction = narrow(reduction)};
 }
 
-inline int only_peer(int count, const SignalWait* waits) {
-  return count == 1 && waits != nullptr ? waits->peer : kNoValue;
+inline int first_peer(int count, const SignalWait* waits) {
+  return count > 0 && waits != nullptr ? waits->peer : kNoValue;
 }
 
 struct Enqueue {

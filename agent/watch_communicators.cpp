@@ -103,12 +103,13 @@ Result watch(const Library& library, const InitAll& request, RealCall call) {
   const CommIdentity identity = local_identity();
   for (int rank = 0; rank < request.size; ++rank) {
     // This fails before `calls` overflows, since each needs a rank of its own.
-    Communicator* made = create(*session, {.library = &library,
-                                           .identity = identity,
-                                           .size = request.size,
-                                           .rank = rank,
-                                           .device = request.devices != nullptr ? request.devices[rank] : rank,
-                                           .output = &request.made[rank]});
+    Communicator* made =
+        create(*session, {.library = &library,
+                          .identity = identity,
+                          .size = request.size,
+                          .rank = rank,
+                          .device = request.devices != nullptr ? request.devices[rank] : rank,
+                          .output = &request.made[rank]});
     if (made == nullptr) return call();
     calls[rank] = {.type = OpType::init, .subject = made, .made = made};
   }
@@ -122,11 +123,11 @@ Result watch(const Library& library, const Split& request, RealCall call) {
   HostCall split{.type = OpType::split, .subject = parent};
   const int ordinal = ++parent->children;
   if (request.color != kNoColor) {
-    split.made =
-        create(*session, {.library = &library,
-                          .identity = split_identity(parent->identity, ordinal, request.color, library.version),
-                          .device = device_of(*session, *parent),
-                          .output = request.made});
+    split.made = create(
+        *session, {.library = &library,
+                   .identity = split_identity(parent->identity, ordinal, request.color, library.version),
+                   .device = device_of(*session, *parent),
+                   .output = request.made});
   }
   const Result result = run(*session, library, {&split, 1}, call);
   if (is_refusal(result)) --parent->children;

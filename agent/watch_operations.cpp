@@ -23,7 +23,8 @@ void free_groups(void* memory) {
 [[gnu::cold]] void make_groups() {
   thread_state.groups = static_cast<Group*>(calloc(kMaxLibraries, sizeof(Group)));
   if (thread_state.groups == nullptr) return switch_off("it is out of memory");
-  pthread_once(&groups_key_once, [] { groups_key_exists = pthread_key_create(&groups_key, free_groups) == 0; });
+  pthread_once(&groups_key_once,
+               [] { groups_key_exists = pthread_key_create(&groups_key, free_groups) == 0; });
   if (groups_key_exists) pthread_setspecific(groups_key, thread_state.groups);
 }
 

@@ -101,7 +101,7 @@ NCCLWATCH_WRAP(ncclSignal,
 NCCLWATCH_WRAP(ncclWaitSignal,
     (int count, SignalWait* waits, Comm comm, Stream stream),
     (count, waits, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::wait_signal, 0, kNoValue, kNoValue, only_peer(count, waits))})
+    Enqueue{comm, stream, arguments_of(OpType::wait_signal, 0, kNoValue, kNoValue, first_peer(count, waits))})
 
 // Groups.
 NCCLWATCH_WRAP(ncclGroupStart, (), (), GroupStart{})

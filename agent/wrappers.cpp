@@ -43,16 +43,16 @@ template <typename Request>
   forward(library, Function::name, request,                     \
           [&](void* real) { return reinterpret_cast<Result(*) parameters>(real) arguments; })
 
-#define NCCLWATCH_WRAP(name, parameters, arguments, ...)                                                \
-  extern "C" [[gnu::visibility("default")]] Result name parameters {                                    \
-    const auto request = __VA_ARGS__;                                                                   \
+#define NCCLWATCH_WRAP(name, parameters, arguments, ...)                                               \
+  extern "C" [[gnu::visibility("default")]] Result name parameters {                                   \
+    const auto request = __VA_ARGS__;                                                                  \
     return NCCLWATCH_FORWARD(intended_library(request, __builtin_return_address(0)), name, parameters, \
-                             arguments);                                                                \
-  }                                                                                                     \
-  template <std::size_t kCopy>                                                                          \
-  static Result name##Bound parameters {                                                                \
-    const auto request = __VA_ARGS__;                                                                   \
-    return NCCLWATCH_FORWARD(&library_at(kCopy), name, parameters, arguments);                          \
+                             arguments);                                                               \
+  }                                                                                                    \
+  template <std::size_t kCopy>                                                                         \
+  static Result name##Bound parameters {                                                               \
+    const auto request = __VA_ARGS__;                                                                  \
+    return NCCLWATCH_FORWARD(&library_at(kCopy), name, parameters, arguments);                         \
   }
 #include "agent/wrapped.inc"
 // NOLINTEND(bugprone-macro-parentheses)

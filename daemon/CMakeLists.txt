@@ -17,6 +17,7 @@ function(ncclwatch_part name)
 endfunction()
 
 add_subdirectory(model)
+add_subdirectory(collect)
 add_subdirectory(evidence)
 add_subdirectory(diagnose)
 add_subdirectory(incident)

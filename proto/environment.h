@@ -26,7 +26,7 @@ inline constexpr std::array kAllowedNames{
 // clang-format on
 
 // Plugins and sites invent names under the allowed prefixes.
-inline constexpr std::array kSecretWords{"_KEY",   "APIKEY", "TOKEN", "SECRET",
+inline constexpr std::array kSecretWords{"_KEY",  "APIKEY",     "TOKEN", "SECRET",
                                          "PASSW", "CREDENTIAL", "AUTH",  "_URL"};
 
 constexpr bool is_allowed_variable(std::string_view name) {

@@ -115,7 +115,7 @@ struct Channel {
   OpType type;
   std::array<std::uint8_t, 7> reserved;
   std::uint64_t issued;     // Live. It rises before NCCL is called, and falls back if NCCL refuses.
-  std::uint64_t completed;  // Live.
+  std::uint64_t completed;  // Live. The highest position that was seen to complete.
 };
 
 inline constexpr std::uint8_t kNone = 0xff;   // No data type, or no reduction.

@@ -59,12 +59,11 @@ inline Table& table_of(Segment& segment, TableKind kind) {
 inline void describe_tables(Segment& segment) {
   const auto describe = [&](TableKind kind, const auto& records, bool all_used) {
     const auto capacity = static_cast<std::uint32_t>(records.size());
-    table_of(segment, kind) = {
-        .offset = static_cast<std::uint32_t>(reinterpret_cast<const char*>(&records) -
-                                             reinterpret_cast<const char*>(&segment)),
-        .stride = sizeof(records[0]),
-        .capacity = capacity,
-        .used = all_used ? capacity : 0};
+    table_of(segment, kind) = {.offset = static_cast<std::uint32_t>(reinterpret_cast<const char*>(&records) -
+                                                                    reinterpret_cast<const char*>(&segment)),
+                               .stride = sizeof(records[0]),
+                               .capacity = capacity,
+                               .used = all_used ? capacity : 0};
   };
   describe(TableKind::ranks, segment.ranks, false);
   describe(TableKind::communicators, segment.communicators, false);

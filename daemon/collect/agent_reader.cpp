@@ -1,0 +1,236 @@
+#include "daemon/collect/agent_reader.h"
+
+#include <utility>
+
+namespace ncclwatch::collect {
+namespace {
+
+using proto::TableKind;
+
+bool is_switched_off(const AgentView& view) {
+  return (view.gaps & static_cast<std::uint64_t>(proto::Gap::switched_off)) != 0;
+}
+
+// How far a counter has risen above what was seen of it.
+std::uint64_t advance(std::uint64_t& seen, std::uint64_t value) {
+  return value > seen ? value - std::exchange(seen, value) : 0;
+}
+
+void add_sample(Durations& durations, std::int64_t nanoseconds) {
+  const double seconds = static_cast<double>(nanoseconds) / 1e9;
+  const auto* bound = std::ranges::lower_bound(kDurationBoundsSeconds, seconds);
+  ++durations.buckets[bound - kDurationBoundsSeconds.begin()];
+  ++durations.count;
+  durations.sum_seconds += seconds;
+}
+
+// The stream's marks can show an operation complete before the agent's poller has noticed.
+void raise_positions(AgentView& view) {
+  for (RankView& rank : view.ranks) {
+    for (const Listed& listed : rank.history.listed()) {
+      const model::Operation& operation = listed.operation;
+      CommunicatorView* known =
+          listed.ticket != 0 && operation.completed_at ? view.find(listed.communicator) : nullptr;
+      if (known == nullptr) continue;
+      model::Communicator& communicator = known->communicator;
+      communicator.last_progress_at = std::max(communicator.last_progress_at, operation.completed_at);
+      const auto position =
+          std::ranges::find(communicator.positions, model::channel_of(operation), &model::Position::channel);
+      if (position == communicator.positions.end()) continue;
+      position->completed = std::clamp(operation.seq, position->completed, position->issued);
+    }
+  }
+}
+
+}  // namespace
+
+void AgentReader::read_ranks(AgentView& view, const AgentClock& clock) const {
+  view.ranks.resize(std::max<std::size_t>({view.ranks.size(), memory_.used(TableKind::ranks), 1}));
+  for (std::size_t index = 0; index < view.ranks.size(); ++index) {
+    const auto record = memory_.copy<proto::Rank>(TableKind::ranks, index);
+    RankView& rank = view.ranks[index];
+    describe_rank(record, rank.description);
+    model::Time& progress = rank.description.last_progress_at;
+    progress = std::max(progress, clock.time_of(record.entered_at).value_or(progress));
+    for (std::size_t number = 0; number < record.totals.size(); ++number) {
+      const std::uint64_t added = advance(rank.counted[number].operations, record.totals[number].operations);
+      const std::uint64_t bytes = advance(rank.counted[number].bytes, record.totals[number].bytes);
+      const auto type = added != 0 || bytes != 0 ? type_of(static_cast<proto::OpType>(number)) : std::nullopt;
+      if (!type) continue;
+      rank.figures[*type].operations += added;
+      rank.figures[*type].bytes += bytes;
+    }
+  }
+}
+
+void AgentReader::read_communicators(AgentView& view, const AgentClock& clock) const {
+  std::map<std::uint32_t, CommunicatorView> current;
+  const std::uint32_t count = is_switched_off(view) ? 0 : memory_.used(TableKind::communicators);
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const auto record = memory_.copy_stamped<proto::Communicator>(TableKind::communicators, index);
+    auto communicator = communicator_of(record, clock);
+    if (!communicator) continue;
+    if (record.owner >= view.ranks.size() && record.owner < memory_.used(TableKind::ranks))
+      read_ranks(view, clock);
+    if (record.owner < view.ranks.size()) current[record.serial] = {record.owner, std::move(*communicator)};
+  }
+
+  const auto stays = [&](const auto& known) {
+    const auto found = current.find(known.first);
+    return found != current.end() && found->second.owner == known.second.owner &&
+           found->second.communicator.id == known.second.communicator.id &&
+           found->second.communicator.size == known.second.communicator.size;
+  };
+  for (const auto& known : view.communicators) {
+    if (stays(known)) continue;
+    view.ranks[known.second.owner].history.erase_if(
+        [&](const Listed& listed) { return listed.communicator == known.first; });
+  }
+  view.communicators = std::move(current);
+}
+
+void AgentReader::update(Listed& listed, const proto::Operation& record, RankView& rank,
+                         const AgentClock& clock) const {
+  model::Operation& operation = listed.operation;
+  listed.withdrawn = (record.flags & proto::kWithdrawn) != 0;
+  operation.gpu_observed = (record.flags & proto::kUnobserved) == 0;
+  if (!operation.returned_at) operation.returned_at = clock.time_of(record.returned_at);
+  if (!operation.started_at) operation.started_at = clock.time_of(record.started_at);
+  if (!operation.completed_at) operation.completed_at = clock.time_of(record.completed_at);
+
+  if ((record.flags & proto::kFinal) != 0) {
+    listed.ticket = 0;
+    if (!operation.returned_at) operation.returned_at = clock.now;
+    if (!operation.completed_at) operation.gpu_observed = false;
+    if (record.duration_ns > 0) add_sample(rank.figures[operation.type].durations, record.duration_ns);
+  } else if (!operation.completed_at) {
+    // The GPU writes these itself, so they hold even if the process is stopped or its driver is locked.
+    const auto marks = memory_.copy<proto::StreamMarks>(TableKind::stream_marks, record.stream_marks);
+    if (!operation.started_at && marks.started >= record.launch) operation.started_at = clock.now;
+    if (operation.returned_at && (marks.started > record.launch || marks.completed >= record.launch)) {
+      operation.completed_at = clock.now;
+    }
+  }
+  if (!operation.started_at) operation.started_at = operation.completed_at;
+  if (!operation.gpu_observed) operation.started_at = operation.completed_at = std::nullopt;
+}
+
+void AgentReader::refresh_unfinished(RankView& rank, const AgentClock& clock) const {
+  bool any_withdrawn = false;
+  for (Listed& listed : rank.history.listed()) {
+    if (listed.ticket == 0) continue;
+    const std::size_t index = listed.ticket % memory_.capacity(TableKind::operations);
+    auto record = memory_.copy_stamped<proto::Operation>(TableKind::operations, index);
+    if (record.ticket != listed.ticket) {
+      // Only a final record is overwritten.
+      const std::uint8_t unobserved = listed.operation.gpu_observed ? 0 : proto::kUnobserved;
+      record = {.flags = static_cast<std::uint8_t>(proto::kFinal | unobserved), .completed_at = INT64_MAX};
+    }
+    update(listed, record, rank, clock);
+    any_withdrawn = any_withdrawn || listed.withdrawn;
+  }
+  if (any_withdrawn) rank.history.erase_if([](const Listed& listed) { return listed.withdrawn; });
+}
+
+std::vector<proto::Operation> AgentReader::new_records(std::uint64_t newest_ticket) const {
+  const std::uint32_t capacity = memory_.capacity(TableKind::operations);
+  const std::uint64_t count = std::min<std::uint64_t>(newest_ticket - ticket_, capacity);
+  std::vector<proto::Operation> records;
+  records.reserve(count);
+  std::size_t index = (newest_ticket - count) % capacity;
+  for (std::uint64_t step = 0; step < count; ++step) {
+    if (++index == capacity) index = 0;
+    const auto record = memory_.copy_stamped<proto::Operation>(TableKind::operations, index);
+    if (record.ticket > ticket_ && record.ticket <= newest_ticket) records.push_back(record);
+  }
+  // Unfinished records stay while the ring turns.
+  if (!std::ranges::is_sorted(records, {}, &proto::Operation::ticket)) {
+    std::ranges::sort(records, {}, &proto::Operation::ticket);
+  }
+  return records;
+}
+
+std::uint64_t AgentReader::list_new(AgentView& view, const SharedMemory::Counters& counters,
+                                    const AgentClock& clock) {
+  if (counters.newest_ticket <= ticket_) return 0;
+  const std::vector<proto::Operation> records = new_records(counters.newest_ticket);
+  ticket_ = counters.newest_ticket;
+  accounted_ += records.size();
+  const std::uint64_t overwritten = advance(accounted_, counters.written);
+  if (overwritten != 0) {
+    for (RankView& rank : view.ranks) rank.history.forget_finished();
+  }
+
+  std::uint64_t lost = overwritten;
+  std::uint64_t whole_launch = 0;
+  std::vector<std::optional<std::uint64_t>> last_launch(view.ranks.size());
+  for (const proto::Operation& record : records) {
+    if ((record.flags & proto::kFirstOfLaunch) != 0) whole_launch = record.launch;
+    if ((record.flags & proto::kWithdrawn) != 0) continue;
+    const CommunicatorView* known = view.find(record.communicator);
+    const auto operation =
+        known != nullptr ? operation_of(record.arguments, known->communicator) : std::nullopt;
+    const bool lost_its_start = record.launch != whole_launch && (record.flags & proto::kFinal) != 0;
+    if (!operation || record.seq == 0 || lost_its_start) {
+      ++lost;
+      continue;
+    }
+    Listed listed{.operation = *operation,
+                  .communicator = record.communicator,
+                  .starts_launch = std::exchange(last_launch[known->owner], record.launch) != record.launch,
+                  .replay_order = record.replays_before,
+                  .ticket = record.ticket};
+    listed.operation.thread = record.thread;
+    listed.operation.seq = record.seq;
+    listed.operation.stream = record.stream;
+    listed.operation.entered_at = clock.time_of(record.entered_at).value_or(clock.now);
+    RankView& rank = view.ranks[known->owner];
+    update(listed, record, rank, clock);
+    rank.history.append(listed);
+  }
+  return lost;
+}
+
+std::uint64_t AgentReader::read_progress(AgentView& view, const AgentClock& clock) {
+  // First, so that everything the counters speak of is there to be read.
+  const SharedMemory::Counters counters = memory_.counters();
+  view.gaps = counters.gaps;
+  view.polled_at = clock.time_of(counters.polled_at);
+  read_ranks(view, clock);
+  read_communicators(view, clock);
+  if (is_switched_off(view)) return 0;
+
+  for (RankView& rank : view.ranks) {
+    rank.history.trim();
+    refresh_unfinished(rank, clock);
+  }
+  std::uint64_t lost = advance(dropped_, counters.dropped) + list_new(view, counters, clock);
+  lost += replays_.read_progress(memory_, view, clock.now);
+
+  completed_.resize(memory_.used(TableKind::channels));
+  for (std::size_t index = 0; index < completed_.size(); ++index) {
+    const auto record = memory_.copy_stamped<proto::Channel>(TableKind::channels, index);
+    completed_[index] = {record.communicator, record.completed};
+  }
+  return lost;
+}
+
+void AgentReader::read_issued(AgentView& view, const AgentClock& clock) {
+  // Before the channels, so that one that is leaving shows all that it ever issued.
+  read_communicators(view, clock);
+  const std::uint32_t count = memory_.used(TableKind::channels);
+  completed_.resize(count);
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const auto record = memory_.copy_stamped<proto::Channel>(TableKind::channels, index);
+    CommunicatorView* known = view.find(record.communicator);
+    const auto channel = channel_of(record);
+    if (known == nullptr || !channel) continue;
+    const Completed& before = completed_[index];
+    const std::uint64_t completed = before.communicator == record.communicator ? before.seq : 0;
+    known->communicator.positions.push_back({*channel, record.issued, std::min(completed, record.issued)});
+  }
+  raise_positions(view);
+  replays_.read_issued(memory_, view);
+}
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "daemon/collect/agent_view.h"
+#include "daemon/collect/replays.h"
+#include "daemon/collect/shared_memory.h"
+#include "daemon/collect/translate.h"
+
+namespace ncclwatch::collect {
+
+// Keeps an AgentView up to date. A snapshot reads every agent's progress first, and only then what each
+// has issued. So no rank seems to have completed an operation that another has yet to issue.
+class AgentReader {
+ public:
+  explicit AgentReader(SharedMemory memory) : memory_(std::move(memory)) {}
+
+  // Gives the number of operations that were lost since the last read.
+  std::uint64_t read_progress(AgentView& view, const AgentClock& clock);
+  void read_issued(AgentView& view, const AgentClock& clock);
+
+ private:
+  struct Completed {
+    std::uint32_t communicator = 0;
+    std::uint64_t seq = 0;
+  };
+
+  void read_ranks(AgentView& view, const AgentClock& clock) const;
+  void read_communicators(AgentView& view, const AgentClock& clock) const;
+  void refresh_unfinished(RankView& rank, const AgentClock& clock) const;
+  void update(Listed& listed, const proto::Operation& record, RankView& rank, const AgentClock& clock) const;
+  std::vector<proto::Operation> new_records(std::uint64_t newest_ticket) const;
+  std::uint64_t list_new(AgentView& view, const SharedMemory::Counters& counters, const AgentClock& clock);
+
+  SharedMemory memory_;
+  Replays replays_;
+  std::uint64_t ticket_ = 0;
+  // Operations in the ring that have been read or counted as lost, and those that never were in it.
+  std::uint64_t accounted_ = 0;
+  std::uint64_t dropped_ = 0;
+  std::vector<Completed> completed_;  // By channel.
+};
+
+}  // namespace ncclwatch::collect

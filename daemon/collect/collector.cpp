@@ -1,0 +1,239 @@
+#include "daemon/collect/collector.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/describe/enumerators.hpp>
+#include <boost/mp11/algorithm.hpp>
+#include <list>
+
+#include "daemon/collect/jobs.h"
+#include "daemon/collect/peer.h"
+#include "daemon/collect/socket_file.h"
+
+namespace ncclwatch::collect {
+namespace {
+
+namespace asio = boost::asio;
+using namespace std::chrono_literals;
+using Waitable = asio::posix::stream_descriptor;
+
+// An agent sends its hello straight after connecting.
+constexpr model::Duration kHelloTimeout = 5s;
+// Both are per user, so that one cannot starve another.
+constexpr std::size_t kMostSilentConnections = 64;
+constexpr std::size_t kMostProcesses = 1024;
+// Then the loop gets a turn for its other work.
+constexpr int kAcceptsInOneGo = 64;
+
+model::Time clock_now() {
+  return std::chrono::steady_clock::now();
+}
+
+}  // namespace
+
+class Collector::State {
+ public:
+  State(asio::io_context& io, const std::filesystem::path& socket, std::string node)
+      : io_(io), path_(socket), listener_(io, listen_at(socket).release()), jobs_(std::move(node)) {
+    boost::mp11::mp_for_each<boost::describe::describe_enumerators<Refusal>>(
+        [this](auto reason) { figures_.refused_connections[reason.value] = 0; });
+    await_connections();
+  }
+
+  ~State() {
+    std::error_code ignored;
+    std::filesystem::remove(path_, ignored);
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  model::Snapshot snapshot(model::Time now) {
+    if (!accepting_) await_connections();
+    silent_.remove_if([&](Silent& silent) {
+      if (now - silent.since < kHelloTimeout) return false;
+      if (!greet(silent.socket, silent.peer)) refuse(Refusal::no_hello, silent.peer);
+      return true;
+    });
+    model::Snapshot snapshot = jobs_.snapshot(
+        now, [this](std::function<void()> work) { asio::post(background_, std::move(work)); }, figures_);
+    // No job holds these any more: other processes have come to stand for their ranks.
+    std::erase_if(running_, [](const auto& entry) { return entry.second.process.use_count() == 1; });
+    figures_.connected_agents =
+        std::ranges::count_if(running_, [](const auto& entry) { return entry.second.process->uses_nccl; });
+    return snapshot;
+  }
+
+  const Figures& figures() const { return figures_; }
+
+ private:
+  // A connection whose hello has not arrived.
+  struct Silent {
+    Waitable socket;
+    Peer peer;
+    model::Time since;
+    std::uint64_t number;
+  };
+
+  struct Running {
+    std::shared_ptr<Process> process;
+    Waitable exit_notice;
+    Descriptor socket;  // The agent takes its closing for the daemon's end.
+    ino_t memory;
+  };
+
+  // A handler that was already queued can outlive what it waited on, and even the collector.
+  template <typename Handler>
+  void when_readable(Waitable& waitable, Handler handler) {
+    waitable.async_wait(Waitable::wait_read, [alive = std::weak_ptr(alive_), handler](const auto& error) {
+      if (!error && !alive.expired()) handler();
+    });
+  }
+
+  void await_connections() {
+    accepting_ = true;
+    when_readable(listener_, [this] { accept_connections(); });
+  }
+
+  void accept_connections() {
+    for (int count = 0; count < kAcceptsInOneGo; ++count) {
+      Descriptor socket(accept4(listener_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!socket) {
+        // Out of descriptors, trying again at once would spin. The next snapshot does.
+        accepting_ = errno == EAGAIN || errno == ECONNABORTED;
+        break;
+      }
+      const Peer peer = peer_of(socket.get());
+      Waitable waitable(io_);
+      boost::system::error_code error;
+      if (waitable.assign(socket.get(), error)) continue;
+      socket.release();
+      if (!greet(waitable, peer)) await_hello(std::move(waitable), peer);
+    }
+    if (accepting_) await_connections();
+  }
+
+  void await_hello(Waitable socket, const Peer& peer) {
+    const auto count =
+        std::ranges::count(silent_, peer.uid, [](const Silent& silent) { return silent.peer.uid; });
+    if (static_cast<std::size_t>(count) >= kMostSilentConnections)
+      return refuse(Refusal::too_many_connections, peer);
+    silent_.push_back({std::move(socket), peer, clock_now(), ++connections_});
+    when_readable(silent_.back().socket, [this, number = connections_] {
+      const auto silent = std::ranges::find(silent_, number, &Silent::number);
+      if (silent != silent_.end() && greet(silent->socket, silent->peer)) silent_.erase(silent);
+    });
+  }
+
+  // False if there is no hello yet.
+  bool greet(Waitable& socket, const Peer& peer) {
+    std::optional<Packet> packet = receive_packet(socket.native_handle());
+    if (!packet) return false;
+    const std::optional<Refusal> refusal = admit(*packet, Descriptor(socket.release()), peer);
+    // Hanging up without a word is how a second daemon finds out that this one is alive.
+    if (refusal && !packet->bytes.empty()) refuse(*refusal, peer);
+    // Closing a stranger's descriptor can block.
+    if (refusal && !packet->descriptors.empty())
+      asio::post(background_, [doomed = std::move(packet->descriptors)] {});
+    return true;
+  }
+
+  std::optional<Refusal> admit(const Packet& packet, Descriptor socket, const Peer& peer) {
+    auto greeting = parse_greeting(packet.bytes, current_wall_offset());
+    if (const Refusal* refusal = std::get_if<Refusal>(&greeting)) return *refusal;
+    if (packet.lost_descriptors) return Refusal::too_many_connections;
+    std::optional<SharedMemory> memory;
+    if (packet.descriptors.size() == 1) memory = SharedMemory::map(packet.descriptors.front().get());
+    if (!memory && !packet.descriptors.empty()) return Refusal::bad_memory;
+    const ino_t inode = memory ? inode_of(packet.descriptors.front().get()) : 0;
+
+    if (peer.pid == 0) return Refusal::unknown_process;
+    Descriptor exit_notice = open_exit_notice(socket.get(), peer.pid);
+    if (!exit_notice && errno != ESRCH) return Refusal::unknown_process;
+    if (const auto known = running_.find(peer.pid); known != running_.end()) {
+      if (memory && known->second.memory == inode) {
+        known->second.socket = std::move(socket);
+        return std::nullopt;
+      }
+      supersede(known->second, peer);
+      running_.erase(known);
+    }
+    if (jobs_.processes_of(peer.uid) >= kMostProcesses) return Refusal::too_many_connections;
+
+    const auto process = std::make_shared<Process>(
+        peer.uid, peer.pid, std::get<Greeting>(std::move(greeting)), std::move(memory), clock_now());
+    if (!jobs_.add(process)) return std::nullopt;
+    if (!process->uses_nccl) socket = Descriptor();
+    follow({process, Waitable(io_), std::move(socket), inode}, std::move(exit_notice));
+    return std::nullopt;
+  }
+
+  // The same pid has said hello again: it has come to its first NCCL call, or become another program.
+  void supersede(Running& old, const Peer& peer) {
+    const bool pid_was_reused = old.process->uid != peer.uid;
+    if (old.process->uses_nccl || pid_was_reused) {
+      old.process->exited_at = clock_now();
+    } else {
+      jobs_.remove(*old.process);
+    }
+  }
+
+  void follow(Running running, Descriptor exit_notice) {
+    const std::shared_ptr<Process> process = running.process;
+    boost::system::error_code error;
+    if (!exit_notice || is_readable(exit_notice.get())) {
+      process->exited_at = clock_now();
+    } else if (running.exit_notice.assign(exit_notice.get(), error)) {
+      jobs_.remove(*process);
+    } else {
+      exit_notice.release();
+      Running& kept = running_.emplace(process->pid, std::move(running)).first->second;
+      when_readable(kept.exit_notice, [this, pid = process->pid, watched = std::weak_ptr(process)] {
+        const auto found = running_.find(pid);
+        if (found == running_.end() || found->second.process != watched.lock()) return;
+        found->second.process->exited_at = clock_now();
+        running_.erase(found);
+      });
+    }
+  }
+
+  void refuse(Refusal reason, const Peer& peer) {
+    // At each power of two, so that a flood cannot fill the log.
+    const std::uint64_t count = ++figures_.refused_connections[reason];
+    if (std::has_single_bit(count)) {
+      spdlog::warn("refused the agent in process {} of user {}: {} ({} so far)", peer.pid, peer.uid,
+                   model::name_of(reason), count);
+    }
+  }
+
+  asio::io_context& io_;
+  std::filesystem::path path_;
+  Waitable listener_;
+  bool accepting_ = false;
+  std::uint64_t connections_ = 0;
+  std::list<Silent> silent_;
+  std::map<int, Running> running_;  // By pid.
+  Jobs jobs_;
+  Figures figures_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  asio::thread_pool background_{1};
+};
+
+Collector::Collector(asio::io_context& io, const std::filesystem::path& socket, std::string node)
+    : state_(std::make_unique<State>(io, socket, std::move(node))) {}
+
+Collector::~Collector() = default;
+
+model::Snapshot Collector::snapshot(model::Time now) {
+  return state_->snapshot(now);
+}
+
+const Figures& Collector::figures() const {
+  return state_->figures();
+}
+
+}  // namespace ncclwatch::collect

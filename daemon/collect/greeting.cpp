@@ -1,0 +1,63 @@
+#include "daemon/collect/greeting.h"
+
+#include <cstring>
+
+#include "daemon/collect/translate.h"
+#include "daemon/model/text.h"
+#include "proto/environment.h"
+#include "proto/hello.h"
+
+namespace ncclwatch::collect {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kMaxVariables = 512;
+
+Environment parse_variables(std::string_view strings) {
+  Environment environment;
+  for (auto end = strings.find('\0'); end != strings.npos && environment.size() < kMaxVariables;
+       end = strings.find('\0')) {
+    const std::string variable = model::valid_utf8(strings.substr(0, end));
+    strings.remove_prefix(end + 1);
+    const auto equals = variable.find('=');
+    std::string name = variable.substr(0, equals);
+    if (equals != variable.npos && proto::is_allowed_variable(name)) {
+      environment.emplace(std::move(name), variable.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+// Both sides share the system clock, so a difference is that of the monotonic ones.
+model::Duration clock_lead(std::int64_t their_wall_offset_ns, model::Duration wall_offset) {
+  constexpr model::Duration kCentury = 24h * 365 * 100;
+  const model::Duration theirs(their_wall_offset_ns);
+  if (theirs < -kCentury || theirs > kCentury) return 0s;
+  // A smaller one comes from reading two clocks in turn.
+  return std::chrono::abs(wall_offset - theirs) < 2s ? 0s : wall_offset - theirs;
+}
+
+}  // namespace
+
+std::variant<Greeting, Refusal> parse_greeting(std::string_view packet, model::Duration wall_offset) {
+  proto::Hello hello{};
+  packet.copy(reinterpret_cast<char*>(&hello), sizeof hello);
+  if (hello.magic != proto::kHelloMagic || hello.version == 0) return Refusal::bad_hello;
+  if (hello.version > proto::kVersion) return Refusal::newer_version;
+  if (hello.size < sizeof hello || hello.size > packet.size() || packet.size() > proto::kMaxHelloBytes) {
+    return Refusal::bad_hello;
+  }
+  return Greeting{.own_pid = hello.own_pid,
+                  .program = text_of(hello.program),
+                  .environment = parse_variables(packet.substr(hello.size)),
+                  .network_namespace = hello.network_namespace,
+                  .clock_lead = clock_lead(hello.wall_offset_ns, wall_offset)};
+}
+
+model::Duration current_wall_offset() {
+  return std::chrono::system_clock::now().time_since_epoch() -
+         std::chrono::steady_clock::now().time_since_epoch();
+}
+
+}  // namespace ncclwatch::collect

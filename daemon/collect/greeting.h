@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "daemon/collect/figures.h"
+#include "daemon/model/time.h"
+
+namespace ncclwatch::collect {
+
+using Environment = std::map<std::string, std::string>;
+
+// What a process says of itself. Its text is valid UTF-8, and nothing else about it is sure.
+struct Greeting {
+  int own_pid = 0;
+  std::string program;
+  Environment environment;
+  std::uint64_t network_namespace = 0;
+  model::Duration clock_lead{};  // Of its monotonic clock over ours.
+};
+
+// `wall_offset` is our own.
+std::variant<Greeting, Refusal> parse_greeting(std::string_view packet, model::Duration wall_offset);
+
+// The system clock minus the monotonic clock.
+model::Duration current_wall_offset();
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,240 @@
+#include "daemon/collect/jobs.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "daemon/collect/numbering.h"
+
+namespace ncclwatch::collect {
+namespace {
+
+using namespace std::chrono_literals;
+using Members = std::vector<std::shared_ptr<Process>>;
+
+// A worker can die before its siblings have even started.
+constexpr model::Duration kWaitForSiblings = 2s;
+// Only a job that keeps starting NCCL processes has more.
+constexpr std::ptrdiff_t kMostExitedMembers = 128;
+
+bool has_exited(const std::shared_ptr<Process>& process) {
+  return process->exited_at.has_value();
+}
+
+bool has_same_place(const Process& one, const Process& other) {
+  return one.placement.attempt == other.placement.attempt && one.placement.rank == other.placement.rank;
+}
+
+// FNV-1a, which unlike std::hash will be the same in the daemon that runs next.
+std::uint64_t stable_hash(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
+}
+
+std::set<std::pair<model::CommId, int>> seats_of(const Members& members) {
+  std::set<std::pair<model::CommId, int>> seats;
+  for (const auto& member : members) {
+    for (const auto& [serial, known] : member->view.communicators) {
+      seats.emplace(known.communicator.id, known.communicator.rank);
+    }
+  }
+  return seats;
+}
+
+// With NCCL_COMM_ID set, separate runs make communicators of the same id.
+bool are_separate_runs(const Members& one, const Members& other) {
+  if (one.front()->placement.job.restart != other.front()->placement.job.restart &&
+      one.front()->placement.job.launcher == other.front()->placement.job.launcher &&
+      one.front()->greeting.environment.contains("NCCL_COMM_ID")) {
+    return true;
+  }
+  const auto seats = seats_of(one);
+  return std::ranges::any_of(seats_of(other), [&](const auto& seat) { return seats.contains(seat); });
+}
+
+std::set<model::CommId> communicators_in_use(const Members& members) {
+  std::set<model::CommId> in_use;
+  for (const auto& member : members) {
+    for (const auto& [serial, known] : member->view.communicators) {
+      if (!member->exited_at && !known.communicator.left_at) in_use.insert(known.communicator.id);
+    }
+  }
+  return in_use;
+}
+
+}  // namespace
+
+bool Jobs::Job::uses_nccl() const {
+  return std::ranges::any_of(members, [](const auto& member) { return member->uses_nccl; });
+}
+
+bool Jobs::Job::has_ended() const {
+  return std::ranges::all_of(members, has_exited);
+}
+
+Jobs::Job& Jobs::job_for(const Process& process) {
+  const std::string& attempt = process.placement.attempt;
+  const auto newest = std::find_if(jobs_.rbegin(), jobs_.rend(), [&](const Job& job) {
+    return job.uid == process.uid && job.attempts.contains(attempt);
+  });
+  if (newest != jobs_.rend()) {
+    Members predecessors;
+    std::ranges::copy_if(newest->members, std::back_inserter(predecessors), [&](const auto& member) {
+      return member->uses_nccl && has_same_place(*member, process);
+    });
+    // A script may run one program after another under the same launcher.
+    const bool is_next_run =
+        process.uses_nccl && !predecessors.empty() && std::ranges::all_of(predecessors, has_exited);
+    if (!is_next_run && !(newest->uses_nccl() && newest->has_ended())) return *newest;
+  }
+  Job& job = jobs_.emplace_back(Job{.uid = process.uid});
+  if (!attempt.empty()) job.attempts.insert(attempt);
+  return job;
+}
+
+bool Jobs::add(const std::shared_ptr<Process>& process) {
+  if (!process->uses_nccl && process->placement.attempt.empty()) return false;
+  Job& job = job_for(*process);
+  // A parent says hello before its children, so the first to do so is the topmost.
+  const auto holds_place = [&](const auto& member) {
+    return has_same_place(*member, *process) && (member->uses_nccl || !member->exited_at);
+  };
+  if (!process->uses_nccl && std::ranges::any_of(job.members, holds_place)) return false;
+
+  std::erase_if(job.members,
+                [&](const auto& member) { return !member->uses_nccl && has_same_place(*member, *process); });
+  if (std::ranges::count_if(job.members, has_exited) > kMostExitedMembers) {
+    job.members.erase(std::ranges::find_if(job.members, has_exited));
+  }
+  job.members.push_back(process);
+  job.end_reported_at.reset();
+  return true;
+}
+
+void Jobs::remove(const Process& process) {
+  for (Job& job : jobs_)
+    std::erase_if(job.members, [&](const auto& member) { return member.get() == &process; });
+}
+
+std::size_t Jobs::processes_of(unsigned uid) const {
+  std::size_t count = 0;
+  for (const Job& job : jobs_) count += job.uid == uid ? job.members.size() : 0;
+  return count;
+}
+
+std::uint64_t Jobs::read_agents(model::Time now, const Background& background) {
+  std::vector<Process*> agents;
+  for (const Job& job : jobs_) {
+    for (const auto& member : job.members) {
+      if (member->reader) agents.push_back(member.get());
+    }
+  }
+  std::uint64_t lost = 0;
+  for (Process* agent : agents)
+    lost += agent->reader->read_progress(agent->view, {now, agent->greeting.clock_lead});
+  for (Process* agent : agents) {
+    agent->reader->read_issued(agent->view, {now, agent->greeting.clock_lead});
+    agent->thread_ids.refresh(background);
+    if (agent->exited_at) agent->reader.reset();
+  }
+  return lost;
+}
+
+void Jobs::join_by_communicators() {
+  if (jobs_.size() < 2) return;
+  std::map<std::pair<unsigned, model::CommId>, Job*> first_user;
+  for (Job& job : jobs_) {
+    Job* home = &job;
+    for (const auto& [id, rank] : seats_of(job.members)) {
+      Job* other = first_user.try_emplace({job.uid, id}, home).first->second;
+      if (other == home || are_separate_runs(other->members, home->members)) continue;
+      // The one that has been known for longer keeps its name.
+      if (other->members.front()->first_seen_at > home->members.front()->first_seen_at)
+        std::swap(other, home);
+      other->attempts.merge(home->attempts);
+      std::ranges::move(home->members, std::back_inserter(other->members));
+      home->members.clear();
+      for (auto& [key, user] : first_user) user = user == home ? other : user;
+      home = other;
+    }
+  }
+}
+
+void Jobs::settle_identity(Job& job) {
+  const Process& first = *job.members.front();
+  job.info = first.placement.job;
+  job.info.uid = job.uid;
+
+  // Nothing of this daemon goes into the key, so that the next one finds the job's open incident.
+  std::string origin = first.placement.attempt;
+  if (origin.empty()) {
+    const auto& communicators = first.view.communicators;
+    origin = communicators.empty() ? std::to_string(first.pid)
+                                   : to_string(communicators.begin()->second.communicator.id);
+  }
+  std::string key;
+  for (int reuse = 0; key.empty(); ++reuse) {
+    key = fmt::format("{:016x}", stable_hash(fmt::format("{} {} {}", job.uid, reuse, origin)));
+    if (std::ranges::any_of(jobs_, [&](const Job& other) { return other.info.key == key; })) key.clear();
+  }
+  job.info.key = key;
+
+  // Under `srun torchrun` each launcher has a rank of Slurm's, and so has the batch script.
+  for (Job& older : jobs_) {
+    if (&older == &job) break;
+    if (older.uid == job.uid && !job.info.id.empty() && older.info.id == job.info.id)
+      older.is_launcher = true;
+  }
+  if (job.info.id.empty()) job.info.id = std::to_string(first.pid);
+}
+
+model::Job Jobs::report(Job& job, model::Time now, Figures& figures) {
+  const Numbering numbering = number_ranks(job.members);
+  const std::set<model::CommId> in_use = communicators_in_use(job.members);
+  model::Job reported{.info = job.info};
+  reported.info.world_size = numbering.world_size;
+  for (const auto& [process, index, number, local_rank] : numbering.ranks) {
+    model::Rank& rank = reported.ranks.emplace_back(report_rank(*process, index, in_use, now));
+    rank.rank = number;
+    rank.local_rank = local_rank;
+    rank.node = node_;
+
+    const model::JobInfo& own = process->placement.job;
+    reported.info.server = reported.info.server || own.server;
+    reported.info.page_after = std::max(reported.info.page_after, own.page_after);
+    RankFigures& counted = figures.ranks.emplace_back(RankFigures{.job_key = job.info.key, .rank = number});
+    if (index < process->view.ranks.size()) counted.by_type = process->view.ranks[index].figures;
+  }
+  return reported;
+}
+
+model::Snapshot Jobs::snapshot(model::Time now, const Background& background, Figures& figures) {
+  const auto is_empty = [](const Job& job) { return job.members.empty(); };
+  figures.lost_records += read_agents(now, background);
+  jobs_.remove_if(is_empty);
+  join_by_communicators();
+  jobs_.remove_if(is_empty);
+  for (Job& job : jobs_) {
+    if (job.info.key.empty()) settle_identity(job);
+  }
+
+  model::Snapshot snapshot{.node = node_, .taken_at = now, .wall_offset = current_wall_offset()};
+  figures.ranks.clear();
+  for (Job& job : jobs_) {
+    if (job.end_reported_at) continue;
+    bool ended = job.has_ended();
+    if (!job.is_launcher || job.uses_nccl()) {
+      snapshot.jobs.push_back(report(job, now, figures));
+      ended = model::has_ended(snapshot.jobs.back());
+    }
+    if (ended) job.end_reported_at = now;
+  }
+  jobs_.remove_if([&](const Job& job) {
+    return job.end_reported_at && (job.uses_nccl() || now - *job.end_reported_at > kWaitForSiblings);
+  });
+  return snapshot;
+}
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/collect/figures.h"
+#include "daemon/collect/process.h"
+
+namespace ncclwatch::collect {
+
+// Sorts processes into jobs: one user's, joined by their launcher or by a communicator.
+class Jobs {
+ public:
+  explicit Jobs(std::string node) : node_(std::move(node)) {}
+
+  // False if it has not called NCCL and is of no interest, as when another process stands for its rank.
+  bool add(const std::shared_ptr<Process>& process);
+
+  // For a process that is about to be added anew.
+  void remove(const Process& process);
+
+  std::size_t processes_of(unsigned uid) const;
+
+  // Reads every agent, and updates the figures of ranks and of lost records.
+  model::Snapshot snapshot(model::Time now, const Background& background, Figures& figures);
+
+ private:
+  struct Job {
+    unsigned uid = 0;
+    std::set<std::string> attempts;
+    std::vector<std::shared_ptr<Process>> members;  // Oldest first.
+    model::JobInfo info;                            // Settled when it is first reported.
+    // It has not called NCCL, and another job turned out to be its workers.
+    bool is_launcher = false;
+    std::optional<model::Time> end_reported_at;
+
+    bool uses_nccl() const;
+    bool has_ended() const;
+  };
+
+  Job& job_for(const Process& process);
+  std::uint64_t read_agents(model::Time now, const Background& background);
+  void join_by_communicators();
+  void settle_identity(Job& job);
+  model::Job report(Job& job, model::Time now, Figures& figures);
+
+  std::string node_;
+  std::list<Job> jobs_;  // Oldest first.
+};
+
+}  // namespace ncclwatch::collect

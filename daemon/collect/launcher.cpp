@@ -1,0 +1,125 @@
+#include "daemon/collect/launcher.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <initializer_list>
+
+#include "daemon/collect/translate.h"
+#include "proto/environment.h"
+
+namespace ncclwatch::collect {
+namespace {
+
+using Names = std::initializer_list<const char*>;
+
+constexpr std::size_t kLongestLabel = 128;
+
+class Variables {
+ public:
+  explicit Variables(const Environment& environment) : environment_(environment) {}
+
+  // The first that is not empty.
+  std::string text(Names names) const {
+    for (const char* name : names) {
+      const auto found = environment_.find(name);
+      if (found != environment_.end() && !found->second.empty()) return found->second;
+    }
+    return "";
+  }
+
+  bool has(const char* name) const { return !text({name}).empty(); }
+
+  std::string label(Names names) const { return model::valid_utf8(text(names).substr(0, kLongestLabel)); }
+
+  std::optional<int> number(Names names) const {
+    const std::string digits = text(names);
+    int value = -1;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    const bool valid = error == std::errc{} && *end == '\0' && value >= 0 && value <= kMaxWorldSize;
+    return valid ? std::optional(value) : std::nullopt;
+  }
+
+  std::string joined(Names names) const {
+    std::string all;
+    for (const char* name : names) all += text({name}) + '\0';
+    return all;
+  }
+
+ private:
+  const Environment& environment_;
+};
+
+std::string launcher_name(const Variables& variables) {
+  if (variables.has("TORCHELASTIC_RUN_ID")) return "torchrun";
+  if (variables.has("RAY_JOB_ID")) return "ray";
+  if (variables.has("OMPI_COMM_WORLD_RANK")) return "openmpi";
+  if (variables.has("SLURM_JOB_ID")) return "slurm";
+  if (variables.has("PMI_RANK")) return "mpi";
+  return variables.has("KUBERNETES_SERVICE_HOST") ? "kubernetes" : "";
+}
+
+std::string job_id(const Variables& variables) {
+  if (std::string id = variables.label({"NCCLWATCH_JOB", "SLURM_JOB_ID"}); !id.empty()) return id;
+  // "none" is torchrun's default.
+  if (std::string id = variables.label({"TORCHELASTIC_RUN_ID"}); !id.empty() && id != "none") return id;
+  if (std::string id = variables.label({"RAY_JOB_ID", "PMIX_NAMESPACE"}); !id.empty()) return id;
+  return variables.has("KUBERNETES_SERVICE_HOST") ? variables.label({"HOSTNAME"}) : "";
+}
+
+// The workers of one job meet at one address.
+std::string meeting_point(const Variables& variables, const Greeting& greeting) {
+  if (!variables.has("MASTER_PORT")) return "";
+  const std::string host = variables.text({"MASTER_ADDR"});
+  const bool is_local = host.empty() || host == "localhost" || host == "::1" || host.starts_with("127.");
+  return variables.joined({"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"}) +
+         std::to_string(is_local ? greeting.network_namespace : 0);
+}
+
+std::string slurm_step(const Variables& variables) {
+  return variables.has("SLURM_JOB_ID") ? "step " + variables.text({"SLURM_STEP_ID"}) : "";
+}
+
+}  // namespace
+
+Placement placement_of(const Greeting& greeting) {
+  const Variables variables(greeting.environment);
+  Placement placement;
+  std::string meeting;
+  std::optional<int> world_size;
+  static_assert(proto::kRankVariables.size() == 4, "each has a branch here");
+  if (variables.has("RANK")) {
+    placement.rank = variables.number({"RANK"});
+    placement.local_rank = variables.number({"LOCAL_RANK"});
+    world_size = variables.number({"WORLD_SIZE"});
+    meeting = meeting_point(variables, greeting);
+  } else if (variables.has("OMPI_COMM_WORLD_RANK")) {
+    placement.rank = variables.number({"OMPI_COMM_WORLD_RANK"});
+    placement.local_rank = variables.number({"OMPI_COMM_WORLD_LOCAL_RANK"});
+    world_size = variables.number({"OMPI_COMM_WORLD_SIZE"});
+    meeting = variables.text({"PMIX_NAMESPACE"});
+  } else {
+    placement.rank = variables.number({"PMI_RANK", "SLURM_PROCID"});
+    placement.local_rank = variables.number({"MPI_LOCALRANKID", "SLURM_LOCALID"});
+    world_size = variables.number({"PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
+    meeting = slurm_step(variables);
+  }
+
+  placement.job = {
+      .id = job_id(variables),
+      .name = variables.label({"SLURM_JOB_NAME"}),
+      .launcher = launcher_name(variables),
+      .world_size = world_size.value_or(0),
+      .restart = variables.number({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}).value_or(0),
+      .server = variables.text({"NCCLWATCH_ROLE"}) == "server",
+      .page_after = model::parse_duration(variables.text({"NCCLWATCH_PAGE_AFTER"})),
+      .run_tag = variables.label({"NCCLWATCH_RUN"})};
+  if (placement.rank && !meeting.empty()) {
+    placement.attempt =
+        fmt::format("{} {} {} {}", meeting, placement.job.world_size, placement.job.restart,
+                    variables.joined({"NCCLWATCH_JOB", "NCCLWATCH_RUN", "SLURM_JOB_ID", "RAY_JOB_ID"}));
+  }
+  return placement;
+}
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "daemon/collect/greeting.h"
+#include "daemon/model/snapshot.h"
+
+namespace ncclwatch::collect {
+
+// What a process's environment says of its place in a job.
+struct Placement {
+  // Equal for the workers of one attempt of one job. Empty if nothing but communicators can tell.
+  std::string attempt;
+  std::optional<int> rank;
+  std::optional<int> local_rank;
+  model::JobInfo job;  // Without `key` and `uid`; `id` and `world_size` only where they are known.
+};
+
+Placement placement_of(const Greeting& greeting);
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,100 @@
+#include "daemon/collect/numbering.h"
+
+#include <algorithm>
+#include <set>
+
+namespace ncclwatch::collect {
+namespace {
+
+// The processes of one launcher. A job has several if, say, a trainer shares a communicator with a server.
+using Cohort = std::vector<Process*>;
+
+// They do not where a launcher's one worker has started workers of its own, which inherit its number.
+bool launcher_numbers_fit(const Cohort& cohort) {
+  std::set<int> taken;
+  return std::ranges::all_of(cohort, [&](const Process* process) {
+    const Placement& placement = process->placement;
+    const auto& communicators = process->view.communicators;
+    const int first_size = communicators.empty() ? 0 : communicators.begin()->second.communicator.size;
+    return placement.rank && taken.insert(*placement.rank).second && ranks_of(*process).size() == 1 &&
+           (placement.job.world_size == 0 || placement.job.world_size >= first_size);
+  });
+}
+
+const model::Communicator* largest_communicator(const Cohort& cohort) {
+  const model::Communicator* largest = nullptr;
+  for (const Process* process : cohort) {
+    for (const auto& [serial, known] : process->view.communicators) {
+      if (largest == nullptr || known.communicator.size > largest->size) largest = &known.communicator;
+    }
+  }
+  return largest;
+}
+
+Numbering by_launcher(const Cohort& cohort) {
+  Numbering numbering{.world_size = cohort.front()->placement.job.world_size};
+  for (Process* process : cohort) {
+    const Placement& placement = process->placement;
+    numbering.ranks.push_back(
+        {process, ranks_of(*process).front(), *placement.rank, placement.local_rank.value_or(-1)});
+  }
+  return numbering;
+}
+
+Numbering by_communicator(const Cohort& cohort) {
+  const model::Communicator* world = largest_communicator(cohort);
+  Numbering numbering{.world_size = world != nullptr ? world->size : 0};
+  std::set<int> taken;
+  for (Process* process : cohort) {
+    if (!process->uses_nccl) continue;
+    for (const std::size_t index : ranks_of(*process)) {
+      const auto& communicators = process->view.communicators;
+      const auto member = std::ranges::find_if(communicators, [&](const auto& known) {
+        return known.second.owner == index && known.second.communicator.id == world->id;
+      });
+      const bool has_number =
+          member != communicators.end() && taken.insert(member->second.communicator.rank).second;
+      const int rank = has_number ? member->second.communicator.rank : numbering.world_size++;
+      numbering.ranks.push_back({process, index, rank, -1});
+    }
+  }
+  return numbering;
+}
+
+std::vector<Cohort> cohorts_of(const std::vector<std::shared_ptr<Process>>& members) {
+  std::vector<Cohort> cohorts;
+  for (const auto& member : members) {
+    const auto same = std::ranges::find_if(cohorts, [&](const Cohort& cohort) {
+      return cohort.front()->placement.attempt == member->placement.attempt;
+    });
+    (same != cohorts.end() ? *same : cohorts.emplace_back()).push_back(member.get());
+  }
+  return cohorts;
+}
+
+}  // namespace
+
+Numbering number_ranks(const std::vector<std::shared_ptr<Process>>& members) {
+  Numbering all;
+  std::set<int> taken;
+  for (const Cohort& cohort : cohorts_of(members)) {
+    const Numbering own = launcher_numbers_fit(cohort) ? by_launcher(cohort) : by_communicator(cohort);
+    const bool collides =
+        std::ranges::any_of(own.ranks, [&](const auto& rank) { return taken.contains(rank.rank); });
+    const int offset = collides ? all.world_size : 0;
+    all.world_size = std::max(all.world_size, offset + own.world_size);
+    for (NumberedRank rank : own.ranks) {
+      rank.rank += offset;
+      taken.insert(rank.rank);
+      all.world_size = std::max(all.world_size, rank.rank + 1);
+      all.ranks.push_back(rank);
+    }
+  }
+  std::ranges::sort(all.ranks, {}, &NumberedRank::rank);
+  for (std::size_t index = 0; index < all.ranks.size(); ++index) {
+    if (all.ranks[index].local_rank < 0) all.ranks[index].local_rank = static_cast<int>(index);
+  }
+  return all;
+}
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,112 @@
+#include "daemon/collect/process.h"
+
+#include <algorithm>
+
+namespace ncclwatch::collect {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr model::Duration kListedAfterLeaving = 60s;
+
+// Work on an aborted communicator never finishes, and nobody waits for it any more.
+void abandon_if_aborted(model::Operation& operation, const model::Rank& rank) {
+  const model::Communicator* communicator = find_communicator(rank, operation.comm);
+  if (communicator == nullptr || communicator->state != model::CommState::aborted) return;
+  if (is_teardown(operation.type) && operation.entered_at >= communicator->left_at) return;
+  operation.gpu_observed = false;
+  operation.started_at = std::nullopt;
+  if (!operation.returned_at) operation.returned_at = std::max(operation.entered_at, *communicator->left_at);
+}
+
+// Only the poller can tell that such an operation has moved on.
+bool needs_poller(const model::Operation& operation, model::Tracking tracking) {
+  return operation.gpu_observed && operation.returned_at && operation.graph_site == 0 &&
+         lane_of(operation.type) != model::Lane::host_call &&
+         (operation.started_at || tracking != model::Tracking::stream_writes);
+}
+
+// Gives those that are left out.
+std::set<model::CommId> list_communicators(Process& process, std::size_t index,
+                                           const std::set<model::CommId>& in_use, model::Time now,
+                                           model::Rank& rank) {
+  std::set<model::CommId> forgotten;
+  const auto is_open = [](const model::Position& position) {
+    return position.channel.lane == model::Lane::host_call && position.issued > position.completed;
+  };
+  for (const auto& [serial, known] : process.view.communicators) {
+    const model::Communicator& communicator = known.communicator;
+    if (known.owner != index) continue;
+    rank.last_progress_at =
+        std::max(rank.last_progress_at, communicator.last_progress_at.value_or(model::Time{}));
+    const bool is_over = communicator.left_at && now - *communicator.left_at > kListedAfterLeaving &&
+                         communicator.last_progress_at < now - kListedAfterLeaving &&
+                         std::ranges::none_of(communicator.positions, is_open);
+    if (is_over && !in_use.contains(communicator.id)) {
+      forgotten.insert(communicator.id);
+      continue;
+    }
+    std::vector<int>& threads = rank.communicators.emplace_back(communicator).threads;
+    for (int& thread : threads) thread = process.thread_ids.translate(thread);
+    std::erase(threads, 0);
+  }
+  return forgotten;
+}
+
+}  // namespace
+
+Process::Process(unsigned user, int id, Greeting said, std::optional<SharedMemory> memory, model::Time now)
+    : uid(user),
+      pid(id),
+      greeting(std::move(said)),
+      placement(placement_of(greeting)),
+      first_seen_at(now),
+      uses_nccl(memory.has_value()),
+      thread_ids(id, greeting.own_pid) {
+  if (memory) reader.emplace(std::move(*memory));
+}
+
+std::vector<std::size_t> ranks_of(const Process& process) {
+  std::set<std::size_t> owners;
+  for (const auto& [serial, known] : process.view.communicators) owners.insert(known.owner);
+  if (owners.empty()) return {0};
+  return {owners.begin(), owners.end()};
+}
+
+model::Rank report_rank(Process& process, std::size_t index, const std::set<model::CommId>& in_use,
+                        model::Time now) {
+  const AgentView& view = process.view;
+  model::Rank rank = index < view.ranks.size() ? view.ranks[index].description : model::Rank{};
+  rank.pid = process.pid;
+  rank.program = process.greeting.program;
+  rank.environment = process.greeting.environment;
+  rank.observed_at = now;
+  if (process.exited_at) rank.exited_at = std::min(*process.exited_at, now);
+  if (rank.last_progress_at == model::Time{}) rank.last_progress_at = std::min(process.first_seen_at, now);
+  if (index >= view.ranks.size()) return rank;
+
+  const std::set<model::CommId> forgotten = list_communicators(process, index, in_use, now, rank);
+  // The level is only known once a communicator has been made.
+  const auto is_made = [](const model::Communicator& communicator) {
+    return communicator.state != model::CommState::creating && communicator.state != model::CommState::failed;
+  };
+  const bool is_known =
+      !forgotten.empty() || view.gaps != 0 || std::ranges::any_of(rank.communicators, is_made);
+  if (!is_known) rank.tracking = model::Rank{}.tracking;
+  rank.gaps = gaps_of(view.gaps, rank.tracking);
+
+  rank.operations = view.ranks[index].history.operations();
+  if (!forgotten.empty()) {
+    std::erase_if(rank.operations, [&](const auto& operation) { return forgotten.contains(operation.comm); });
+  }
+  for (model::Operation& operation : rank.operations) {
+    operation.thread = process.thread_ids.translate(operation.thread);
+    if (!is_pending(operation)) continue;
+    abandon_if_aborted(operation, rank);
+    if (needs_poller(operation, rank.tracking))
+      rank.observed_at = view.polled_at.value_or(operation.entered_at);
+  }
+  return rank;
+}
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "daemon/collect/agent_reader.h"
+#include "daemon/collect/greeting.h"
+#include "daemon/collect/launcher.h"
+#include "daemon/collect/thread_ids.h"
+
+namespace ncclwatch::collect {
+
+// A process that has said hello. If it uses NCCL it holds one rank for each GPU, and else one.
+struct Process {
+  Process(unsigned user, int id, Greeting said, std::optional<SharedMemory> memory, model::Time now);
+
+  unsigned uid;
+  int pid;
+  Greeting greeting;
+  Placement placement;
+  model::Time first_seen_at;
+  std::optional<model::Time> exited_at;
+
+  bool uses_nccl;
+  std::optional<AgentReader> reader;  // Until its last state has been read.
+  AgentView view;
+  ThreadIds thread_ids;
+};
+
+// Indices into `view.ranks`, or just 0 for a process that has shown none.
+std::vector<std::size_t> ranks_of(const Process& process);
+
+// All but the rank's numbers and node. Communicators that were left long ago are dropped, unless `in_use`.
+model::Rank report_rank(Process& process, std::size_t index, const std::set<model::CommId>& in_use,
+                        model::Time now);
+
+}  // namespace ncclwatch::collect

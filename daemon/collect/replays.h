@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "daemon/collect/agent_view.h"
+#include "daemon/collect/shared_memory.h"
+
+namespace ncclwatch::collect {
+
+// Turns the counts that CUDA graphs keep into operations. Their times are those of the read.
+class Replays {
+ public:
+  // Lists new replays and completes earlier ones. Gives the number of operations that were missed.
+  std::uint64_t read_progress(const SharedMemory& memory, AgentView& view, model::Time now);
+
+  // Adds the positions of every site that has been replayed.
+  void read_issued(const SharedMemory& memory, AgentView& view) const;
+
+ private:
+  // The first site of a launch has all the fields, and the others only their operation.
+  struct Site {
+    model::Operation operation;
+    std::uint32_t communicator = 0;  // 0 until it has been read.
+    std::uint32_t length = 0;
+    std::uint64_t started = 0;
+    std::uint64_t completed = 0;
+    std::uint64_t listed = 0;
+    std::optional<model::Time> completed_at;
+  };
+
+  void read_launch(const SharedMemory& memory, AgentView& view, std::size_t first);
+  void read_counts(const SharedMemory& memory, AgentView& view, std::size_t first, model::Time now);
+  void list(std::size_t first, std::uint64_t replay, std::uint64_t order, model::Time now,
+            std::vector<Listed>& replays);
+  std::vector<Listed> new_replays(const SharedMemory& memory, AgentView& view, std::size_t owner,
+                                  model::Time now);
+
+  std::vector<Site> sites_;
+  std::vector<std::uint64_t> log_positions_;  // By rank.
+  std::uint64_t missed_ = 0;
+};
+
+}  // namespace ncclwatch::collect

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <map>
+#include <set>
+
+namespace ncclwatch::collect {
+
+// Runs work that may block, off the event loop.
+using Background = std::function<void(std::function<void()>)>;
+
+// Turns the thread ids that a process in a container knows into ours.
+class ThreadIds {
+ public:
+  ThreadIds(int pid, int own_pid) : pid_(pid), own_pid_(own_pid) {}
+
+  // 0 for a thread that has ended, and for a new one until refresh has looked it up.
+  int translate(int own_id) { return pid_ == own_pid_ || own_id == 0 ? own_id : look_up(own_id); }
+
+  void refresh(const Background& background);
+
+ private:
+  using Ids = std::map<int, int>;
+
+  int look_up(int own_id);
+
+  int pid_;
+  int own_pid_;
+  Ids known_;
+  std::set<int> wanted_;
+  std::future<Ids> answer_;
+};
+
+}  // namespace ncclwatch::collect

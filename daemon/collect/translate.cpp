@@ -1,0 +1,167 @@
+#include "daemon/collect/translate.h"
+
+#include <fmt/format.h>
+
+#include <span>
+
+namespace ncclwatch::collect {
+namespace {
+
+using model::DataType;
+using model::OpType;
+using model::Reduction;
+
+// Each is indexed by the number on the wire.
+// clang-format off
+constexpr std::array kTypes{
+    OpType::AllReduce, OpType::AllGather, OpType::ReduceScatter, OpType::Reduce, OpType::Broadcast,
+    OpType::AlltoAll, OpType::Gather, OpType::Scatter, OpType::Send, OpType::Recv, OpType::PutSignal,
+    OpType::Signal, OpType::WaitSignal, OpType::Init, OpType::Split, OpType::Shrink, OpType::Grow,
+    OpType::Finalize, OpType::Destroy, OpType::Abort, OpType::Revoke, OpType::Suspend, OpType::Resume,
+    OpType::WindowRegister, OpType::DevCommCreate};
+constexpr std::array kDataTypes{
+    DataType::i8, DataType::u8, DataType::i32, DataType::u32, DataType::i64, DataType::u64, DataType::f16,
+    DataType::f32, DataType::f64, DataType::bf16, DataType::fp8e4m3, DataType::fp8e5m2};
+constexpr std::array kReductions{
+    Reduction::sum, Reduction::prod, Reduction::max, Reduction::min, Reduction::avg};
+// clang-format on
+static_assert(kTypes.size() == static_cast<std::size_t>(proto::OpType::dev_comm_create) + 1);
+
+struct GapText {
+  proto::Gap bit;
+  const char* what;
+  const char* reason;
+};
+
+constexpr std::array kGapTexts{
+    GapText{proto::Gap::switched_off, "all NCCL calls",
+            "the agent switched itself off; see the job's stderr"},
+    GapText{proto::Gap::graphs_unmarked, "CUDA graph replays",
+            "the marker kernel cannot run, or NCCLWATCH_GRAPHS is 0"},
+    GapText{proto::Gap::graph_sites_full, "some CUDA graph replays", "the job captured too many operations"},
+    GapText{proto::Gap::launch_unmarked, "the GPU's progress on some operations",
+            "no marker could be put on their stream"},
+    GapText{proto::Gap::unknown_communicator, "some communicators",
+            "they were made where the agent cannot see"},
+    GapText{proto::Gap::launch_unlisted, "some operations", "too many were unfinished at once"},
+    GapText{proto::Gap::profiler_only, "streams, and waits in init, split and destroy",
+            "NCCL is seen only through its profiler interface"},
+};
+
+template <typename Value, std::size_t kSize>
+Value look_up(const std::array<Value, kSize>& values, std::uint8_t number, Value other) {
+  if (number == proto::kNone) return Value::none;
+  return number < kSize ? values[number] : other;
+}
+
+std::optional<model::CommState> state_of(proto::CommState state) {
+  switch (state) {
+    case proto::CommState::unlisted:
+      return std::nullopt;
+    case proto::CommState::creating:
+      return model::CommState::creating;
+    case proto::CommState::ready:
+      return model::CommState::ready;
+    case proto::CommState::failed:
+      return model::CommState::failed;
+    case proto::CommState::leaving:
+      return model::CommState::leaving;
+    case proto::CommState::aborted:
+      return model::CommState::aborted;
+  }
+  return std::nullopt;
+}
+
+model::Tracking tracking_of(proto::Tracking tracking) {
+  if (tracking == proto::Tracking::stream_writes) return model::Tracking::stream_writes;
+  return tracking == proto::Tracking::events ? model::Tracking::events : model::Tracking::host_only;
+}
+
+// As nvidia-smi prints it.
+std::string format_uuid(std::span<const std::uint8_t, 16> bytes) {
+  const auto part = [&](std::size_t from, std::size_t count) {
+    return fmt::join(bytes.subspan(from, count), "");
+  };
+  if (std::ranges::all_of(bytes, [](std::uint8_t byte) { return byte == 0; })) return "";
+  return fmt::format("GPU-{:02x}-{:02x}-{:02x}-{:02x}-{:02x}", part(0, 4), part(4, 2), part(6, 2), part(8, 2),
+                     part(10, 6));
+}
+
+std::string format_version(int code) {
+  if (code <= 0) return "unknown";
+  const int major_unit = code < 10000 ? 1000 : 10000;
+  return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
+}
+
+}  // namespace
+
+std::optional<OpType> type_of(proto::OpType type) {
+  const auto number = static_cast<std::size_t>(type);
+  return number < kTypes.size() ? std::optional(kTypes[number]) : std::nullopt;
+}
+
+std::optional<model::Operation> operation_of(const proto::Arguments& arguments,
+                                             const model::Communicator& communicator) {
+  const auto type = type_of(arguments.type);
+  const int lowest_peer = type == OpType::Send || type == OpType::Recv ? 0 : -1;
+  if (!type || arguments.peer < lowest_peer || arguments.peer >= communicator.size) return std::nullopt;
+  return model::Operation{.type = *type,
+                          .dtype = look_up(kDataTypes, arguments.dtype, DataType::other),
+                          .reduction = look_up(kReductions, arguments.reduction, Reduction::custom),
+                          .peer = arguments.peer,
+                          .comm = communicator.id,
+                          .count = arguments.count};
+}
+
+std::optional<model::Channel> channel_of(const proto::Channel& channel) {
+  const auto type = type_of(channel.type);
+  if (!type) return std::nullopt;
+  return model::channel_of({.type = *type, .peer = channel.peer});
+}
+
+std::optional<model::Communicator> communicator_of(const proto::Communicator& record,
+                                                   const AgentClock& clock) {
+  const auto state = state_of(record.state);
+  if (record.serial == 0 || !state || record.size > kMaxWorldSize || record.rank < 0 ||
+      record.rank >= record.size) {
+    return std::nullopt;
+  }
+  model::Communicator communicator{.id = model::CommId{record.id},
+                                   .size = record.size,
+                                   .rank = record.rank,
+                                   .state = *state,
+                                   .error = record.error,
+                                   .last_progress_at = clock.time_of(record.progressed_at)};
+  if (record.nccl_hash != 0) communicator.nccl_hash = fmt::format("{:x}", record.nccl_hash);
+  if (state != model::CommState::creating && state != model::CommState::ready) {
+    communicator.left_at = clock.time_of(record.left_at).value_or(clock.now);
+  }
+  for (const int thread : record.threads) {
+    if (thread > 0) communicator.threads.push_back(thread);
+  }
+  return communicator;
+}
+
+void describe_rank(const proto::Rank& record, model::Rank& rank) {
+  rank.gpu = {.index = std::max(record.device, -1),
+              .uuid = format_uuid(record.uuid),
+              .pci_bus_id = text_of(record.pci_bus_id)};
+  rank.nccl_version = format_version(record.nccl_version);
+  rank.nccl_path = text_of(record.nccl_path);
+  rank.tracking = tracking_of(record.tracking);
+}
+
+std::vector<model::Gap> gaps_of(std::uint64_t bits, model::Tracking tracking) {
+  std::vector<model::Gap> gaps;
+  if (tracking == model::Tracking::host_only) {
+    gaps.push_back({"the GPU's progress", "neither stream writes nor events work"});
+  }
+  for (const auto& [bit, what, reason] : kGapTexts) {
+    if ((bits & static_cast<std::uint64_t>(bit)) != 0) gaps.push_back({what, reason});
+    bits &= ~static_cast<std::uint64_t>(bit);
+  }
+  if (bits != 0) gaps.push_back({"part of the job", "its agent is newer than this daemon"});
+  return gaps;
+}
+
+}  // namespace ncclwatch::collect

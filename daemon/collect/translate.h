@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/model/snapshot.h"
+#include "daemon/model/text.h"
+#include "proto/records.h"
+
+// From copies of an agent's records to the model's values. What is not valid gives nothing.
+namespace ncclwatch::collect {
+
+inline constexpr int kMaxWorldSize = 1 << 18;
+
+// Turns an agent's times into ours, none of them later than the snapshot.
+struct AgentClock {
+  model::Time now;
+  model::Duration lead{};
+
+  std::optional<model::Time> time_of(std::int64_t nanoseconds) const {
+    if (nanoseconds <= 0) return std::nullopt;
+    const model::Duration latest = now.time_since_epoch() + lead;
+    return model::Time(std::min(model::Duration(nanoseconds), latest) - lead);
+  }
+};
+
+template <std::size_t kSize>
+std::string text_of(const std::array<char, kSize>& field) {
+  return model::valid_utf8({field.begin(), std::ranges::find(field, '\0')});
+}
+
+std::optional<model::OpType> type_of(proto::OpType type);
+
+// Fills in the type, the arguments and `comm`.
+std::optional<model::Operation> operation_of(const proto::Arguments& arguments,
+                                             const model::Communicator& communicator);
+
+std::optional<model::Channel> channel_of(const proto::Channel& channel);
+
+// Without positions.
+std::optional<model::Communicator> communicator_of(const proto::Communicator& record,
+                                                   const AgentClock& clock);
+
+// Fills in the GPU, NCCL's version and path, and the tracking.
+void describe_rank(const proto::Rank& record, model::Rank& rank);
+
+std::vector<model::Gap> gaps_of(std::uint64_t bits, model::Tracking tracking);
+
+}  // namespace ncclwatch::collect
