@@ -80,7 +80,7 @@ class Daemon {
 // Through a queue, so that a reader of the log that stalls cannot stall the loop.
 void start_logging(settings::LogLevel level) {
   spdlog::init_thread_pool(kQueuedLogLines, 1);
-  const auto logger = spdlog::stderr_logger_mt<spdlog::async_factory_nonblock>("ncclwatchd");
+  const auto logger = spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("ncclwatchd");
   logger->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %n %l: %v", spdlog::pattern_time_type::utc);
   logger->set_level(spdlog::level::from_str(std::string(model::name_of(level))));
   spdlog::set_default_logger(logger);
