@@ -17,6 +17,7 @@ constexpr std::string_view kRankRow = "  {:>5} {:>8} {:>4} {:>9} {:>10} {:>8}  {
 
 std::string shown(const json::value& object, std::string_view name) {
   const json::value& field = object.at(name);
+  if (field.is_null()) return "-";
   return field.is_string() ? model::printable(field.get_string()) : json::serialize(field);
 }
 

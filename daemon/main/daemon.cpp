@@ -26,6 +26,7 @@ using Error = boost::system::error_code;
 constexpr std::chrono::milliseconds kTickPeriod{100};
 // At exit; after it, what a hanging disk has not taken is given up.
 constexpr std::chrono::seconds kPatienceWithDisk{5};
+constexpr int kMostEventsAtExit = 4096;
 constexpr std::size_t kQueuedLogLines = 256;
 
 class Daemon {
@@ -50,6 +51,7 @@ class Daemon {
     keep_ticking();
     io_.run();
     spdlog::info("stopping");
+    take_in_what_has_arrived();
     tick();
   }
 
@@ -57,6 +59,14 @@ class Daemon {
   std::string metrics_url() const { return "http://" + to_string(http_.address()) + "/metrics"; }
 
   void tick() { control_.after_tick(watchdog_.tick()); }
+
+  // The signal may have overtaken the news that a job has ended.
+  void take_in_what_has_arrived() {
+    io_.restart();
+    for (int handled = 0; handled < kMostEventsAtExit; ++handled) {
+      if (io_.poll_one() == 0) return;
+    }
+  }
 
   // The period runs from a tick's end, so that slow ticks leave time to answer requests.
   void keep_ticking() {

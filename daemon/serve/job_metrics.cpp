@@ -55,7 +55,7 @@ void add_progress(Exposition& out, const Labels& labels, const model::Rank& rank
   const model::Position position = main_position(rank);
   out.add(kLastProgress, labels, rank.last_progress_at);
   out.add(kIssued, labels, position.issued);
-  out.add(kCompleted, labels, position.completed);
+  if (sees_gpu(rank)) out.add(kCompleted, labels, position.completed);
   out.add(kPending, labels, pending_operations(rank));
 }
 

@@ -18,11 +18,16 @@ model::Position main_position(const model::Rank& rank) {
   return best;
 }
 
+bool sees_gpu(const model::Rank& rank) {
+  return rank.tracking != model::Tracking::host_only;
+}
+
 std::uint64_t pending_operations(const model::Rank& rank) {
   std::uint64_t pending = 0;
   for (const model::Communicator& communicator : rank.communicators) {
     if (communicator.state == model::CommState::aborted) continue;
     for (const model::Position& position : communicator.positions) {
+      if (position.channel.lane != model::Lane::host_call && !sees_gpu(rank)) continue;
       if (position.issued > position.completed) pending += position.issued - position.completed;
     }
   }

@@ -11,6 +11,9 @@ namespace ncclwatch::serve {
 // mostly share that one, so their positions can be compared.
 model::Position main_position(const model::Rank& rank);
 
+// Without it, nothing on a stream is ever known to have completed, or to be pending.
+bool sees_gpu(const model::Rank& rank);
+
 // Issued and not known to have finished, on the communicators that can still finish them.
 std::uint64_t pending_operations(const model::Rank& rank);
 

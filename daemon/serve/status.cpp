@@ -47,7 +47,7 @@ json::object rank_status(const model::Rank& rank, const model::Snapshot& snapsho
           {"gpu", json::object{{"index", rank.gpu.index}, {"uuid", rank.gpu.uuid}}},
           {"nccl_version", rank.nccl_version},
           {"issued_seq", position.issued},
-          {"completed_seq", position.completed},
+          {"completed_seq", sees_gpu(rank) ? json::value(position.completed) : json::value()},
           {"pending_operations", pending_operations(rank)},
           {"oldest_pending", oldest_pending(rank)},
           {"last_progress_at", model::format_timestamp(rank.last_progress_at, snapshot.wall_offset)},

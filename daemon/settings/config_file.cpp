@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <fstream>
 #include <map>
+#include <sstream>
 #include <stdexcept>
 #include <system_error>
 
@@ -44,13 +45,25 @@ std::string advice_for_unknown(const std::string& key) {
   return fmt::format("did you mean \"{}\"{}?", *nearest, in_section ? ", not indented" : "");
 }
 
+// What an editor does not show, and so what a user would not find.
+std::string_view hidden_cause(const std::string& yaml, int line_number) {
+  std::istringstream lines(yaml);
+  std::string line;
+  for (int number = 0; number <= line_number; ++number) std::getline(lines, line);
+  if (line.find("\u00a0") != std::string::npos) return " (the line has a no-break space)";
+  if (line.find('\t') < line.find_first_not_of(" \t")) return " (the line is indented with a tab)";
+  if (line.find('\r') < line.find_last_not_of('\r')) return " (lines must end in LF or CRLF, not CR alone)";
+  return "";
+}
+
 class Reader {
  public:
-  explicit Reader(const std::string& file_name) : file_name_(model::printable(file_name)) {}
+  Reader(const std::string& yaml, const std::string& file_name)
+      : yaml_(yaml), file_name_(model::printable(file_name)) {}
 
-  std::vector<Assignment> read(const std::string& yaml) {
+  std::vector<Assignment> read() {
     try {
-      for (const YAML::Node& document : YAML::LoadAll(yaml)) read_document(document);
+      for (const YAML::Node& document : YAML::LoadAll(yaml_)) read_document(document);
     } catch (const YAML::Exception& error) {
       refuse(error.mark, fmt::format("this is not YAML ({}); write \"key: value\" on each line, indent with "
                                      "spaces, and quote a value that has punctuation",
@@ -63,7 +76,7 @@ class Reader {
   std::string place(const YAML::Mark& mark) const { return fmt::format("{}:{}", file_name_, mark.line + 1); }
 
   [[noreturn]] void refuse(const YAML::Mark& mark, const std::string& problem) const {
-    throw std::runtime_error(fmt::format("{}: {}", place(mark), problem));
+    throw std::runtime_error(fmt::format("{}: {}{}", place(mark), problem, hidden_cause(yaml_, mark.line)));
   }
 
   void read_document(const YAML::Node& document) {
@@ -110,6 +123,7 @@ class Reader {
     assignments_.push_back({&option, value.Scalar(), fmt::format("{}: {}", place(mark), option.key)});
   }
 
+  const std::string& yaml_;
   std::string file_name_;
   std::map<std::string, int> lines_;
   std::vector<Assignment> assignments_;
@@ -118,7 +132,7 @@ class Reader {
 }  // namespace
 
 std::vector<Assignment> parse_config(const std::string& yaml, const std::string& file_name) {
-  return Reader(file_name).read(yaml);
+  return Reader(yaml, file_name).read();
 }
 
 std::vector<Assignment> read_config(const std::filesystem::path& file) {

@@ -151,6 +151,9 @@ TEST_F(Serve, WhatIsNotObservedShowsInMetricsAndStatus) {
   job.ranks[1].tracking = model::Tracking::host_only;
   job.ranks[1].gaps = {{"GPU progress", "no events"}};
   job.ranks[1].observed_at = kNow - 1min;
+  job.ranks[1].communicators = {communicator(2, 40, 0)};
+  EXPECT_EQ(value(R"(rank_pending_operations{job_slot="0",local_rank="1"})"), "0");
+  EXPECT_EQ(value(R"(rank_completed_sequence{job_slot="0",local_rank="1"})"), "absent");
   EXPECT_EQ(value(R"(rank_tracking{job_slot="0",local_rank="0",level="host_only"})"), "0");
   EXPECT_EQ(value(R"(rank_tracking{job_slot="0",local_rank="1",level="host_only"})"), "1");
   EXPECT_EQ(value(R"(rank_not_observed{job_slot="0",local_rank="1"})"), "1");

@@ -1,0 +1,243 @@
+"""`ncclwatch run`: it must be invisible to the job, and say what the watchdog finds."""
+
+import fcntl
+import os
+import pty
+import signal
+import sys
+import termios
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from harness import SHORT_TIMERS, paths, wait_for
+from harness.cli import User, can_switch_user, wait_for_output
+from harness.daemon import read_incidents
+
+STUCK = "0: allreduce 1 f32; sync\n1: hold; allreduce 1 f32"
+NO_NCCL = "made no NCCL call"
+# Prints the name of each signal that it gets, and exits on SIGTERM.
+SIGNAL_PRINTER = """
+import signal
+wanted = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("ready", flush=True)
+while (got := signal.sigwait(wanted)) != signal.SIGTERM:
+    print(got.name, flush=True)
+raise SystemExit(7)
+"""
+
+
+@pytest.fixture
+def user(processes):
+    return User(processes)
+
+
+def private_daemon_of(run):
+    children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+    [pid] = [pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "ncclwatchd\n"]
+    return int(pid)
+
+
+def start_signal_printer(user, **options):
+    run = user.start("run", "--", sys.executable, "-c", SIGNAL_PRINTER, **options)
+    wait_for_output(run, "^ready")
+    return run
+
+
+def start_on_a_terminal(user):
+    keyboard, terminal = pty.openpty()
+    run = start_signal_printer(user, stdin=terminal, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+    os.close(terminal)
+    return run, os.fdopen(keyboard, "wb", buffering=0)
+
+
+def test_input_output_arguments_and_the_exit_code_pass_through(user):
+    script = 'cat; printf "[%s]" "$@"; exit 42'
+    result = user.cli("run", "--", "sh", "-c", script, "sh", "--help", "", "[a, b]", "--", "%%", input="in")
+    assert (result.returncode, result.stdout) == (42, "in[--help][][[a, b]][--][%%]")
+    assert NO_NCCL in result.stderr
+    assert not list(user.home.iterdir())
+
+
+def test_the_two_dashes_may_be_left_out(user):
+    assert (
+        user.cli("run", "--page-after=5m", "echo", "--help", "status", "[a,b]").stdout
+        == "--help status [a,b]\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        (["sh", "-c", "kill -TERM $$"], -signal.SIGTERM),
+        (["sh", "-c", "kill -KILL $$"], -signal.SIGKILL),
+        (["no-such-program"], 127),
+        (["/dev/null"], 126),
+    ],
+)
+def test_it_ends_as_the_command_does(user, command, code):
+    assert user.cli("run", "--", *command).returncode == code
+    assert not user.private_folders()
+
+
+def test_the_job_inherits_the_signal_state_that_run_was_given(user):
+    def ignore_some():
+        for ignored in (signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(ignored, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGUSR1})
+
+    result = user.cli("run", "--", "cat", "/proc/self/status", preexec_fn=ignore_some)
+    state = dict(line.split(":", 1) for line in result.stdout.splitlines())
+    assert result.returncode == 0
+    assert int(state["SigBlk"], 16) == 1 << signal.SIGUSR1 - 1
+    for number, ignored in ((signal.SIGHUP, 1), (signal.SIGCHLD, 1), (signal.SIGPIPE, 0)):
+        assert int(state["SigIgn"], 16) >> number - 1 & 1 == ignored
+
+
+def test_signals_are_passed_on(user):
+    run = start_signal_printer(user)
+    for sent in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
+        run.send_signal(sent)
+        wait_for_output(run, f"^{sent.name}$")
+    run.terminate()
+    assert run.finish() == 7
+
+
+def test_ctrl_c_reaches_the_job_once_and_spares_the_daemon(user):
+    run, keyboard = start_on_a_terminal(user)
+    with keyboard:
+        # With `run` stopped, the job takes the terminal's signal before a copy could merge with it.
+        run.send_signal(signal.SIGSTOP)
+        os.waitpid(run.pid, os.WUNTRACED)
+        keyboard.write(b"\x03")
+        wait_for_output(run, "^SIGINT$")
+        run.send_signal(signal.SIGCONT)
+        assert len(user.json("status")["daemons"]) == 1
+        run.terminate()
+        assert run.finish() == 7
+    assert run.output.count("SIGINT") == 1
+
+
+def test_a_hang_up_reaches_the_job_when_run_leads_the_session(user):
+    run, keyboard = start_on_a_terminal(user)
+    keyboard.close()
+    assert wait_for_output(run, "^SIGHUP$")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("", "AGENT"), ("libm.so.6", "libm.so.6:AGENT"), ("AGENT libm.so.6", "AGENT libm.so.6")],
+)
+def test_it_adds_to_ld_preload(user, before, after):
+    env = {"LD_PRELOAD": before.replace("AGENT", str(paths.AGENT))}
+    result = user.cli("run", "--", "printenv", "LD_PRELOAD", env=env)
+    assert result.stdout == after.replace("AGENT", str(paths.AGENT)) + "\n"
+
+
+def test_a_bad_flag_is_refused_before_the_job_starts(user):
+    result = user.cli("run", "--stall-after", "10", "--", "echo", "started")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert '--stall-after: "10" has no unit' in result.stderr
+
+
+def test_a_healthy_job_gets_one_line_and_its_metrics(user):
+    run = user.run_job("*: 5x allreduce 1 f32\n*: sync; hold", "--stall-after", "1h")
+    url = wait_for_output(run, r"metrics at (http://127.0.0.1:\d+/metrics)")[1]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    wait_for(lambda: b'local_rank="1",operation="AllReduce"} 5' in direct.open(url).read())
+    user.release()
+    assert run.finish() == 0
+    assert len(run.output.splitlines()) == 1
+    assert not user.dump_dir.exists()
+
+
+def test_ranks_that_never_call_nccl_do_not_count_as_watched(user):
+    result = user.cli("run", "--", "env", "RANK=0", "WORLD_SIZE=1", "sleep", "0.5")
+    assert NO_NCCL in result.stderr
+
+
+@pytest.mark.parametrize("uid", [None, 61001], ids=["same user", "no root"])
+def test_a_hang_is_reported_and_so_is_the_recovery(processes, uid):
+    if uid and not can_switch_user():
+        pytest.skip("switching users needs root")
+    user = User(processes, uid=uid)
+    run = user.run_job(STUCK, *SHORT_TIMERS)
+    wait_for_output(run, r"critical incident (?s:.*)^CULPRIT +rank 1 ")
+    user.release()
+    assert run.finish() == 0
+
+    [incident] = read_incidents(user.dump_dir, "critical")
+    assert (incident["state"], incident.kind, incident.culprits) == ("resolved", "host_stuck", [1])
+    assert str(incident.folder) in run.output
+    assert "resolved" in run.output.splitlines()[-1]
+    assert NO_NCCL not in run.output
+
+
+def test_an_incident_in_the_jobs_last_moment_is_reported(user):
+    run = user.run_job("0: allreduce 1 f32 sum\n1: allreduce 1 f32 max", "--dump-dir", "elsewhere")
+    assert run.finish() == 0
+    assert "mismatch" in run.output
+    assert [incident.kind for incident in read_incidents(user.home / "elsewhere")] == ["mismatch"]
+
+
+def test_the_nodes_daemon_is_used_and_reports_only_this_runs_job(processes, start_daemon):
+    daemon = start_daemon("--stall-after", "1s", "--page-after", "1h")
+    user, neighbour = User(processes, daemon.socket), User(processes, daemon.socket)
+    healthy = neighbour.run_job("*: allreduce 1 f32; sync; hold")
+    run = user.run_job(STUCK, "--page-after", "2s")
+    wait_for_output(run, "critical incident")
+    assert f":{daemon.port}/metrics" in run.output
+    assert not user.private_folders()
+    assert daemon.wait_for_incident("critical").culprits == [1]
+
+    neighbour.release()
+    assert healthy.finish() == 0
+    assert "host_stuck" not in healthy.output
+
+
+def test_a_flag_that_the_nodes_daemon_cannot_honour_starts_a_private_one(processes, daemon):
+    user = User(processes, daemon.socket)
+    result = user.cli("run", "--stall-after", "5s", "--", "printenv", "NCCLWATCH_SOCKET")
+    assert result.stdout.startswith(f"{user.home}/ncclwatch-run-")
+
+
+@pytest.mark.parametrize("missing", ["bin/ncclwatchd", "lib/libncclwatch.so"])
+def test_the_job_runs_when_a_part_is_missing(user, missing):
+    user.install_own_copy()
+    (user.build / missing).unlink()
+    result = user.cli("run", "--", "sh", "-c", 'echo "[$LD_PRELOAD]"; exit 3', env={"LD_PRELOAD": ""})
+    assert (result.returncode, result.stdout) == (3, "[]\n")
+    assert result.stderr == f"ncclwatch: {user.build / missing} is missing; the job runs unwatched\n"
+
+
+def test_the_job_runs_when_the_daemon_cannot_start(user, daemon):
+    result = user.cli("run", "--web.listen-address", f"127.0.0.1:{daemon.port}", "--", "echo", "ran")
+    assert (result.returncode, result.stdout) == (0, "ran\n")
+    assert "Address already in use" in result.stderr
+    assert "the job runs unwatched" in result.stderr
+    assert not user.private_folders()
+
+
+def test_the_job_runs_on_when_the_daemon_dies(user):
+    run = user.run_job("*: allreduce 1 f32; sync; mark; hold; allreduce 1 f32; sync; mark")
+    user.wait_for_marks(2)
+    os.kill(private_daemon_of(run), signal.SIGKILL)
+    wait_for_output(run, "the job runs on unwatched")
+    user.release()
+    user.wait_for_marks(4)
+    assert run.finish() == 0
+    assert NO_NCCL not in run.output
+
+
+def test_the_private_daemon_ends_with_a_run_that_is_killed(user):
+    run = start_signal_printer(user)
+    [folder] = user.private_folders()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    run.kill()
+    wait_for(lambda: not list(folder.iterdir()), "the daemon to remove its sockets")
+
+    os.utime(folder, (0, 0))
+    user.cli("run", "--", "true")
+    assert not user.private_folders()
