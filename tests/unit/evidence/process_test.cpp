@@ -142,6 +142,20 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"socket_polling", kConnection + "ready()\nwhile True: a.send(bytes(40)); c.recv(40)"}),
     case_name);
 
+TEST(Rates, CoverAnotherNetworkNamespaceOrSayWhyNot) {
+  if (Process({"unshare", "--map-root-user", "--net", "true"}).reap() != 0)
+    GTEST_SKIP() << "namespaces cannot be made here";
+  const std::string loopback_up =
+      R"(import fcntl; fcntl.ioctl(socket.socket(), 0x8914, b'lo'.ljust(16, b'\0') + b'\1'.ljust(24, b'\0')); )";
+  const Script script(repeating(loopback_up + kConnection, "a.send(bytes(8000)); c.recv(8000)"),
+                      {"unshare", "--map-root-user", "--net"});
+  const RankEvidence evidence = Watched({script.process.pid()}).until([](auto& newest) {
+    return newest.io_bytes_per_second >= kProgressRate || !reason_for(newest.gaps, "socket traffic").empty();
+  });
+  const bool may_enter = Process({"unshare", "--net", "true"}).reap() == 0;
+  EXPECT_EQ(evidence.io_bytes_per_second >= kProgressRate, may_enter);
+}
+
 TEST(Rates, ForgetABurst) {
   const Script script(
       "f = open('a.pt', 'wb', 0); signal.signal(signal.SIGUSR1, lambda *_: f.write(bytes(9 << 20))); "

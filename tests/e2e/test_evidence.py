@@ -1,0 +1,63 @@
+"""What the daemon measures reaches its incidents, and only real work excuses a rank."""
+
+import signal
+
+import pytest
+
+from harness import SHORT_TIMERS
+
+
+def hold_up(job, daemon, steps, **options):
+    """Rank 1 takes `steps` while rank 0 waits for it."""
+    program = f"*: allreduce 1 f32; sync\n1: {steps}\n*: allreduce 1 f32; sync"
+    return job(2, daemon.socket, **options).play(program)
+
+
+def wait_for_evidence(daemon, rank, condition):
+    def found():
+        all_evidence = (incident["ranks"][rank].get("evidence") for incident in daemon.incidents())
+        return next((evidence for evidence in all_evidence if evidence and condition(evidence)), None)
+
+    return daemon.wait_for(found, f"such evidence on rank {rank}")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "side_server; side_logger; poll_lock",
+        "write_file 2; block",
+        "children_work 2; block",
+        "await_request 2; block",
+    ],
+)
+def test_side_threads_and_earlier_work_excuse_no_rank(job, daemon, steps):
+    hold_up(job, daemon, steps)
+    incident = daemon.wait_for_incident("critical")
+    assert (incident.kind, incident.culprits) == ("host_stuck", [1])
+
+
+def test_the_culprit_and_its_child_have_stacks_and_the_waiter_is_in_a_gpu_wait(job, daemon):
+    hold_up(job, daemon, "child_blocks", env={"NCCLSIM_SPIN": "1"})
+    culprit = wait_for_evidence(daemon, 1, lambda evidence: len(evidence["stacks"]) == 2)
+    main, child = culprit["stacks"]
+    assert any(frame.endswith("do_child_blocks") for frame in main["python"])
+    assert (child["pid"], child["python"]) == (culprit["children"][0]["pid"], ["<string>:1 <module>"])
+    assert not culprit["waits_for_gpu"]
+    assert not wait_for_evidence(daemon, 0, lambda evidence: evidence["waits_for_gpu"])["stack_moving"]
+
+
+def test_a_killed_rank_shows_its_signal(job, daemon):
+    hold_up(job, daemon, "kill")
+    assert (
+        wait_for_evidence(daemon, 1, lambda evidence: evidence.get("exit"))["exit"]["signal"]
+        == signal.SIGKILL
+    )
+
+
+def test_unwinding_can_be_switched_off(job, start_daemon, tmp_path):
+    (tmp_path / "config.yaml").write_text("unwind: false\n")
+    daemon = start_daemon(*SHORT_TIMERS, "--config", tmp_path / "config.yaml")
+    hold_up(job, daemon, "block")
+    evidence = daemon.wait_for_incident("critical")["ranks"][1]["evidence"]
+    assert evidence["stacks"] == []
+    assert {"what": "stacks", "reason": "switched off"} in evidence["gaps"]
