@@ -54,7 +54,7 @@ pip_environment() {
   say "Installing into $folder: ${*:2}"
   apt_install python3 python3-venv ca-certificates
   [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
-  "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-compile "${@:2}"
+  "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "${@:2}"
   echo "${*:2}" >"$folder/.requirements"
 }
 

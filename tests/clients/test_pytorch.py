@@ -135,7 +135,8 @@ def test_ctrl_c_raises_no_alert(train, start_daemon, processes):
 
 def test_a_restart_after_a_crash_raises_no_alert(train, start_daemon, processes):
     daemon = start_daemon()
-    # torchrun looks at its workers seldom enough that rank 0 is seen waiting for the dead one.
-    assert train("crash_once", daemon, ["--max-restarts=1", "--monitor-interval=3"]).finish() == 0
-    assert (processes.folder / "crashed-1").exists()
+    flags = ["--max-restarts=1"]
+    # With torchrun's own store, a restarted rank can read the dead attempt's NCCL id, and fail.
+    assert train("crash_once", daemon, flags, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1").finish() == 0
+    assert ("rank_gone", [1]) in [(incident.kind, incident.culprits) for incident in daemon.incidents()]
     assert_never_alerted(daemon)

@@ -42,8 +42,10 @@ class Shards(Dataset):
 
 
 class SlowDisk(io.FileIO):
+    BYTES_PER_SECOND = 1 << 20
+
     def write(self, data):
-        time.sleep(0.1)
+        time.sleep(len(data) / self.BYTES_PER_SECOND)
         return super().write(data)
 
 
@@ -134,7 +136,7 @@ def slow_checkpoint():
     for step in train(batches()):
         if step == FAULTY_STEP and RANK == 0:
             with SlowDisk(FOLDER / "checkpoint.pt", "w") as file:
-                torch.save([torch.zeros(1 << 16) for _ in range(16)], file)
+                torch.save([torch.zeros(1 << 15) for _ in range(48)], file)  # 6 MiB
 
 
 def endless():
@@ -145,10 +147,14 @@ def endless():
 
 
 def crash_once():
+    first_attempt = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    if first_attempt:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for step in train(batches()):
-        if step == FAULTY_STEP and RANK == 1 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
-            announce("crashed")
-            os.kill(os.getpid(), signal.SIGKILL)
+        if step == FAULTY_STEP and first_attempt:
+            if RANK == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            signal.alarm(5)  # the survivor is slow to end, so it is seen waiting for the dead rank
 
 
 def belong_to_the_test():

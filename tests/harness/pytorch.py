@@ -70,5 +70,5 @@ def on_loopback_only(command):
 
 
 def torchrun(ranks, *arguments):
-    launcher = [PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    return on_loopback_only([*launcher, *arguments])
+    launcher = [PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return on_loopback_only([*launcher, f"--nproc-per-node={ranks}", *arguments])
