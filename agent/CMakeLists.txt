@@ -2,8 +2,8 @@ find_package(Threads REQUIRED)
 
 set(NCCLWATCH_AGENT_SOURCES
   capture.cpp comm_identity.cpp communicators.cpp daemon_link.cpp device.cpp dlsym.cpp driver.cpp
-  host_calls.cpp launch.cpp ledger.cpp library.cpp markers.cpp poller.cpp session.cpp system.cpp
-  watch_communicators.cpp watch_operations.cpp wrappers.cpp)
+  group.cpp host_calls.cpp launch.cpp ledger.cpp library.cpp markers.cpp poller.cpp
+  profiler_plugin.cpp session.cpp system.cpp watch_communicators.cpp watch_operations.cpp wrappers.cpp)
 
 # ncclwatch_agent(TARGET) builds the agent; tests build it again with sanitizers.
 function(ncclwatch_agent target)

@@ -30,7 +30,7 @@ proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t c
   proto::Segment& segment = session.segment;
   std::uint32_t site = 0;
   {
-    const std::lock_guard guard(session.lock);
+    const Guard guard(session.lock);
     proto::Table& table = proto::table_of(segment, proto::TableKind::graph_sites);
     site = table.used;
     if (count > table.capacity - site) {
@@ -52,7 +52,7 @@ proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t c
 
 void describe_captured(Session& session, std::span<const Call> calls, const Track& track,
                        proto::GraphSite* sites) {
-  const std::lock_guard guard(session.lock);
+  const Guard guard(session.lock);
   for (const Call& call : calls) {
     if (call.track != &track) continue;
     const std::uint32_t ordinal = ++Communicators::lane_for(*call.communicator, call.arguments).captured;

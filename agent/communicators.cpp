@@ -38,7 +38,6 @@ Communicator* Communicators::reclaim_oldest() {
     free_channels_[free_channel_count_++] = &channel;
   }
   for (Track* track = oldest->tracks.exchange(nullptr); track != nullptr;) {
-    track->communicator = nullptr;
     Track* next = std::exchange(track->next, std::exchange(free_tracks_, track));
     track = next;
   }
@@ -95,7 +94,9 @@ Communicator* Communicators::create(const Description& description) {
   if (place == nullptr) return nullptr;
 
   proto::Communicator* shared = place->shared;
+  Lane* old_peers = place->peers;
   Communicator& made = *std::construct_at(place);
+  made.peers = old_peers;
   made.shared = shared;
   made.library = description.library;
   made.identity = description.identity;

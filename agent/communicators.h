@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <span>
 
 #include "agent/comm_identity.h"
@@ -25,8 +26,8 @@ struct OpenLaunch {
 
 // One communicator's work on one stream.
 struct Track {
-  Communicator* communicator;  // Null while the place is free.
-  Track* next;                 // Of the same communicator.
+  Communicator* communicator;
+  Track* next;  // Of the same communicator.
   CUstream stream;
   std::uint64_t stream_id;
   std::uint16_t index;  // Of its StreamMarks.
@@ -35,6 +36,15 @@ struct Track {
   std::atomic<Entry*> oldest;
   Entry* newest;
   OpenLaunch open;
+
+  void append(Entry& batch) {
+    if (newest != nullptr) {
+      newest->next_batch = &batch;
+    } else {
+      oldest.store(&batch, std::memory_order_relaxed);
+    }
+    newest = &batch;
+  }
 };
 
 struct Lane {
@@ -63,8 +73,22 @@ struct Communicator {
   std::atomic<Track*> tracks;
   Lane collectives;
   Lane one_sided;
-  Lane* peers;  // Sends, then receives.
+  // Sends, then receives. It outlives the communicator, which one thread may abort while another uses it.
+  Lane* peers;
   std::array<Lane, proto::kOpTypeRoom> host_calls;
+
+  // The session's lock must not be held.
+  bool make_peers(int size) {
+    free(peers);
+    peers = static_cast<Lane*>(calloc(2 * static_cast<std::size_t>(size), sizeof(Lane)));
+    return peers != nullptr;
+  }
+
+  // NCCL drops an empty collective, and refuses a peer that does not exist.
+  bool gives_a_position(const proto::Arguments& arguments) const {
+    if (arguments.type < proto::OpType::send) return arguments.count != 0;
+    return arguments.type > proto::OpType::recv || (arguments.peer >= 0 && arguments.peer < shared->size);
+  }
 
   void fail(Result error) const {
     if (shared->error == kSuccess) proto::store(shared->error, error);

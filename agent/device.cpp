@@ -89,8 +89,10 @@ void set_up(Device& device, proto::GpuWritten& marks) {
   const ContextScope context(device.context);
   CUstream stream = nullptr;
   if (!capture_mode.relaxed() || !ok(driver.create_stream(&stream, CU_STREAM_NON_BLOCKING))) return;
-  device.events_work = set_up_events(device, stream);
-  if (map_marks(device, marks)) {
+  CUstreamCaptureStatus status{};
+  const bool can_mark = ok(driver.is_capturing(stream, &status));
+  device.events_work = can_mark && set_up_events(device, stream);
+  if (can_mark && map_marks(device, marks)) {
     device.writes_work = test_writes(device, stream);
     if (!set_up_counter(device, stream)) device.counter = nullptr;
   }
@@ -123,7 +125,6 @@ Device* Devices::prepare(int index) {
   if (count_ == devices_.size()) return nullptr;
 
   Device& device = devices_[count_++];
-  device.index = index;
   device.context = context;
   device.context_id = context_id;
   set_up(device, segment_.gpu);

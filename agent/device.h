@@ -32,7 +32,6 @@ struct DeviceCounts {
 
 // One GPU's primary context, and the markers that work in it.
 struct Device {
-  int index;
   CUcontext context;
   unsigned long long context_id;  // It changes when the job resets the GPU.
 

@@ -59,6 +59,14 @@ void* look_up_wrapped(void* handle, const char* name) {
   return wrapper != nullptr ? wrapper : real;
 }
 
+// NCCL may search the whole process for a site's profiler plugin, and takes the newest version it finds.
+// The agent's is only for an NCCL that was told to open the agent itself.
+void* look_up_profiler(void* handle, const char* name) {
+  const bool is_ours = is_agent_address(real_dlsym(handle, name));
+  const bool is_stray = is_ours && handle != pin_object_at(reinterpret_cast<const void*>(&look_up_profiler));
+  return real_dlsym(is_stray ? RTLD_NEXT : handle, name);
+}
+
 }  // namespace
 
 void* real_dlsym(void* handle, const char* name) {
@@ -70,8 +78,10 @@ void* real_dlsym(void* handle, const char* name) {
 // Where `dlsym` below goes on.
 extern "C" NCCLWATCH_RUNS_EARLY [[gnu::used]] Dlsym choose_dlsym(void* handle, const char* name) {
   const bool is_nccl = name[0] == 'n' && name[1] == 'c' && name[2] == 'c' && name[3] == 'l';
-  const bool wrapped = is_nccl && handle != RTLD_NEXT && function_named(name) != Function::count;
-  return wrapped ? look_up_wrapped : next_dlsym();
+  if (!is_nccl || handle == RTLD_NEXT) return next_dlsym();
+  if (function_named(name) != Function::count) return look_up_wrapped;
+  const bool is_profiler = handle != RTLD_DEFAULT && std::string_view(name).starts_with("ncclProfiler_");
+  return is_profiler ? look_up_profiler : next_dlsym();
 }
 
 }  // namespace ncclwatch::agent

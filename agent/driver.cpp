@@ -44,7 +44,8 @@ bool load_driver() {
     find(library, "cuEventCreate", driver.create_event);
     find(library, "cuEventRecord", driver.record_event);
     find(library, "cuEventQuery", driver.query_event);
-    find(library, "cuEventElapsedTime", driver.elapsed_milliseconds);
+    const bool is_recent = real_dlsym(library, "cuEventElapsedTime_v2") != nullptr;  // From CUDA 12.8.
+    find(library, is_recent ? "cuEventElapsedTime_v2" : "cuEventElapsedTime", driver.elapsed_milliseconds);
     find(library, "cuModuleLoadData", driver.load_module);
     find(library, "cuModuleGetFunction", driver.find_kernel);
     find(library, "cuLaunchKernel", driver.launch_kernel);

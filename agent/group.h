@@ -41,6 +41,12 @@ struct Group {
   Queue<HostCall> host_calls;
 };
 
+// One for each copy of NCCL, by its index, and a last one for the profiler plugin.
+inline constexpr std::size_t kGroupsPerThread = kMaxLibraries + 1;
+
+// Null if there is no memory for them.
+Group* groups_of_thread();
+
 inline Group* open_group(const Library& library) {
   Group* groups = thread_state.groups;
   return groups != nullptr && groups[library.index].depth > 0 ? &groups[library.index] : nullptr;

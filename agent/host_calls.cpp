@@ -1,8 +1,5 @@
 #include "agent/host_calls.h"
 
-#include <cstdlib>
-#include <utility>
-
 #include "agent/markers.h"
 #include "agent/session.h"
 #include "agent/watch.h"
@@ -72,9 +69,8 @@ void leave(Session& session, HostCall& call, Result result) {
   const bool goes_on = handle_is_late || (result == kInProgress && !frees_handle(call.type));
 
   const Nanoseconds returned_at = now();
-  Lane* unused_peers = nullptr;
   {
-    const std::lock_guard guard(session.lock);
+    const Guard guard(session.lock);
     if (handle != nullptr) session.communicators.bind(*made, handle);
     if (handle_is_late) made->awaits_handle = true;
     if (call.entry != nullptr) store(call.entry->record->returned_at, returned_at);
@@ -85,9 +81,7 @@ void leave(Session& session, HostCall& call, Result result) {
     } else {
       finish(session, call, is_accepted(result) ? kSuccess : result);
     }
-    if (call.subject->released) unused_peers = std::exchange(call.subject->peers, nullptr);
   }
-  free(unused_peers);
   if (frees_handle(call.type)) session.poller.let_driver_call_end();
 }
 
@@ -99,7 +93,7 @@ void enter_host_calls(Session& session, std::span<HostCall> calls) {
   const Nanoseconds entered_at = now();
   bool channels_full = false;
   {
-    const std::lock_guard guard(session.lock);
+    const Guard guard(session.lock);
     const std::uint64_t launch = session.ledger.begin_launch(calls.size(), thread, entered_at);
     for (HostCall& call : calls) {
       const proto::Arguments arguments = arguments_of(call.type, 0, kNoValue, kNoValue, kNoValue);
@@ -119,7 +113,7 @@ void leave_host_calls(Session& session, std::span<HostCall> calls, Result result
 }
 
 void finish_host_calls_on(Session& session, Communicator& communicator, Result state) {
-  const std::lock_guard guard(session.lock);
+  const Guard guard(session.lock);
   std::uint64_t launch = 0;
   finish_if(session, state, [&](const HostCall& call) {
     const bool matches =
@@ -135,7 +129,7 @@ void finish_host_calls_on(Session& session, Communicator& communicator, Result s
 void notice_filled_outputs(Session& session) {
   auto& [count, calls] = session.unfinished_host_calls;
   for (std::size_t index = 0; index < count; ++index) {
-    std::unique_lock guard(session.lock);
+    Guard guard(session.lock);
     const Communicator* made = calls[index].made;
     if (made == nullptr || !made->awaits_handle) continue;
     const Comm* output = made->output;
@@ -151,7 +145,7 @@ Communicator* claim_late_handle(Session& session, Comm handle) {
   Communicator* found = nullptr;
   int candidates = 0;
   for (Communicator& candidate : session.communicators.all()) {
-    std::unique_lock guard(session.lock);
+    Guard guard(session.lock);
     if (!candidate.awaits_handle) continue;
     const Comm* output = candidate.output;
     guard.unlock();
@@ -164,13 +158,13 @@ Communicator* claim_late_handle(Session& session, Comm handle) {
   }
   // The job may have moved the handle elsewhere, and then only a sole candidate is certain.
   if (candidates != 1) return nullptr;
-  const std::lock_guard guard(session.lock);
+  const Guard guard(session.lock);
   session.communicators.bind(*found, handle);
   return found;
 }
 
 bool adopt(Session& session, Communicator& communicator, Comm handle) {
-  const std::lock_guard setup(session.setup_mutex);
+  const Guard setup(session.setup_mutex);
   if (communicator.adopted) return true;
   const Library& library = *communicator.library;
   const auto ask = [&](Library::Getter getter) {
@@ -183,10 +177,9 @@ bool adopt(Session& session, Communicator& communicator, Comm handle) {
   const int device = ask(library.device_of);
 
   communicator.device = library.takes_cuda_streams ? session.devices.prepare(device) : nullptr;
-  communicator.peers = static_cast<Lane*>(calloc(2 * static_cast<std::size_t>(size), sizeof(Lane)));
-  bool has_room = communicator.peers != nullptr;
+  bool has_room = communicator.make_peers(size);
   {
-    const std::lock_guard guard(session.lock);
+    const Guard guard(session.lock);
     proto::Communicator& shared = *communicator.shared;
     has_room = has_room && session.communicators.move_to_device(communicator, device);
     store(shared.size, size);

@@ -16,11 +16,6 @@ bool is_sampled(std::uint64_t seq) {
   return (seq * 0x9e3779b97f4a7c15) >> 59 == 0;
 }
 
-std::uint64_t bytes_of(const proto::Arguments& arguments) {
-  static constexpr std::array<std::uint8_t, 12> kWidths{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
-  return arguments.dtype < kWidths.size() ? arguments.count * kWidths[arguments.dtype] : 0;
-}
-
 void note_thread(Communicator& communicator, int thread) {
   if (communicator.recent_thread == thread) return;
   communicator.recent_thread = thread;
@@ -42,7 +37,7 @@ void close(Session& session, Track& track, const OpenLaunch& open, bool stream_e
   const StreamState state = stream_exists ? state_of(track) : StreamState::unusable;
   if (open.batch != nullptr) {
     const bool marked = state == StreamState::eager && mark_end(session, track, *open.batch, open.launch);
-    const std::lock_guard guard(session.lock);
+    const Guard guard(session.lock);
     set_observed(*open.batch, marked);
     open.batch->closed = true;
   } else if (state == StreamState::capturing) {
@@ -74,7 +69,7 @@ Launch::Launch(Session& session, std::span<Call> calls) : session_(session), cal
     } else if (leader->last_entry != nullptr) {
       leader->marked = mark_start(session, *leader->track, *leader->entry, number_);
       if (!leader->marked) [[unlikely]] {
-        const std::lock_guard guard(session.lock);
+        const Guard guard(session.lock);
         set_observed(*leader->entry, false);
       }
     }
@@ -104,7 +99,7 @@ void Launch::record() {
   entered_at_ = now();
   bool channels_full = false;
   {
-    const std::lock_guard guard(session_.lock);
+    const Guard guard(session_.lock);
     number_ = session_.ledger.begin_launch(eager_calls_, thread, entered_at_);
     for (Call& call : calls_) {
       note_thread(*call.communicator, thread);
@@ -141,12 +136,7 @@ void Launch::append_to_batch(Call& call) {
   }
   leader.last_entry = &entry;
   entry.events = take_events(*device, calls_.size() == 1 && is_sampled(entry.record->seq));
-  if (track.newest != nullptr) {
-    track.newest->next_batch = &entry;
-  } else {
-    track.oldest.store(&entry, std::memory_order_relaxed);
-  }
-  track.newest = &entry;
+  track.append(entry);
 }
 
 void Launch::leave(Result result) {
@@ -164,7 +154,7 @@ void Launch::leave(Result result) {
 
   // The precise clock would be a third of all that the agent costs.
   const Nanoseconds returned_at = std::max(entered_at_, now(CLOCK_MONOTONIC_COARSE));
-  const std::lock_guard guard(session_.lock);
+  const Guard guard(session_.lock);
   for (Call& call : calls_) account(call, result, returned_at);
   for (Call* leader = leaders_; leader != nullptr; leader = leader->next_leader) {
     Entry* batch = leader->last_entry != nullptr ? leader->entry : nullptr;
@@ -188,10 +178,7 @@ void Launch::account(Call& call, Result result, Nanoseconds returned_at) {
   if (call.channel == nullptr) return;
 
   if (is_accepted(result)) [[likely]] {
-    proto::Rank& rank = session_.segment.ranks[communicator.shared->owner];
-    proto::Totals& totals = rank.totals[static_cast<std::size_t>(call.arguments.type)];
-    store(totals.operations, totals.operations + 1);
-    store(totals.bytes, totals.bytes + bytes_of(call.arguments));
+    session_.ledger.count_accepted(communicator, call.arguments);
   } else {
     store(call.channel->issued, call.channel->issued - 1);
     if (call.entry != nullptr) call.entry->add_flags(proto::kWithdrawn);
@@ -203,7 +190,7 @@ void Launch::account(Call& call, Result result, Nanoseconds returned_at) {
 }
 
 void continue_open_launches(Session& session, Communicator& communicator, Result state) {
-  std::unique_lock guard(session.lock);
+  Guard guard(session.lock);
   std::uint64_t launch = 0;
   for (Track* track = communicator.tracks; track != nullptr; track = track->next) {
     launch = std::max(launch, track->open.launch);
@@ -227,7 +214,7 @@ void continue_open_launches(Session& session, Communicator& communicator, Result
 
 void close_open_launches(Session& session, Communicator& communicator, const Stream* stream) {
   for (Track* track = communicator.tracks; track != nullptr; track = track->next) {
-    std::unique_lock guard(session.lock);
+    Guard guard(session.lock);
     const OpenLaunch open = take_open_launch(*track);
     guard.unlock();
     if (open.launch == 0) continue;

@@ -89,6 +89,15 @@ void Ledger::publish() {
   store(segment_.header.written, written_);
 }
 
+void Ledger::count_accepted(const Communicator& communicator, const proto::Arguments& arguments) {
+  static constexpr std::array<std::uint8_t, 12> kWidths{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+  const std::uint64_t width = arguments.dtype < kWidths.size() ? kWidths[arguments.dtype] : 0;
+  proto::Rank& rank = segment_.ranks[communicator.shared->owner];
+  proto::Totals& totals = rank.totals[static_cast<std::size_t>(arguments.type)];
+  store(totals.operations, totals.operations + 1);
+  store(totals.bytes, totals.bytes + arguments.count * width);
+}
+
 void Ledger::leave_backlog(Entry& entry) {
   (entry.earlier != nullptr ? entry.earlier->later : oldest_held_back_) = entry.later;
   (entry.later != nullptr ? entry.later->earlier : newest_held_back_) = entry.earlier;

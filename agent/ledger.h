@@ -63,6 +63,8 @@ class Ledger {
   // Shows the launch to the daemon. Until then its records may be written freely.
   void publish();
 
+  void count_accepted(const Communicator& communicator, const proto::Arguments& arguments);
+
   // Makes the record final, and frees the entry.
   void finish(Entry& entry);
 

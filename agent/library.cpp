@@ -6,14 +6,15 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <mutex>
 
 #include "agent/dlsym.h"
+#include "agent/locks.h"
 #include "agent/system.h"
 
 namespace ncclwatch::agent {
 namespace {
 
+// `begin` and `end` are those of one segment.
 struct LoadedObject {
   std::uintptr_t begin = 0;
   std::uintptr_t end = 0;
@@ -64,7 +65,7 @@ void* find_real(void* handle, const char* name) {
 }
 
 const Library* remember(const Library& found) {
-  const std::lock_guard guard(lists_lock);
+  const Guard guard(lists_lock);
   const std::size_t count = library_count;
   for (std::size_t index = 0; index < count; ++index) {
     if (libraries[index].functions == found.functions) return &libraries[index];
@@ -111,7 +112,7 @@ const Library* resolve(const void* caller, const LoadedObject& code) {
     code.begin = reinterpret_cast<std::uintptr_t>(caller);
     code.end = code.begin + 1;
   }
-  const std::lock_guard guard(lists_lock);
+  const Guard guard(lists_lock);
   const std::size_t count = caller_count;
   if (library != nullptr && count < callers.size()) {
     callers[count] = {code, library};
@@ -164,8 +165,9 @@ void* pin_object_at(const void* address) {
 }
 
 bool is_agent_address(const void* address) {
-  const LoadedObject agent = object_at(reinterpret_cast<const void*>(&is_agent_address));
-  return reinterpret_cast<std::uintptr_t>(address) - agent.begin < agent.end - agent.begin;
+  const LoadedObject object = object_at(address);
+  return object.end != 0 &&
+         object.load_order == object_at(reinterpret_cast<const void*>(&is_agent_address)).load_order;
 }
 
 const Library& library_at(std::size_t index) {

@@ -59,7 +59,7 @@ Track* find_track(const Communicator& communicator, std::uint64_t stream_id) {
   CUcontext current = nullptr;
   driver.current_context(&current);
   const std::uint64_t stream_id = identity_of(stream);
-  const std::lock_guard guard(session.lock);
+  const Guard guard(session.lock);
   if (Track* raced = find_track(communicator, stream_id)) return raced;
   const bool switches = current != communicator.device->context;
   Track* track = session.communicators.add_track(communicator, stream, stream_id, switches);

@@ -59,7 +59,7 @@ void Poller::run() {
       }
     }
     for (bool more = true; more;) {
-      const std::lock_guard guard(session_.lock);
+      const Guard guard(session_.lock);
       more = session_.ledger.admit_held_back();
       if (std::exchange(launches_seen, session_.ledger.launches()) != launches_seen) busy_at = began_at;
     }
@@ -71,7 +71,7 @@ void Poller::run() {
 
 // Whether the track's oldest batch has finished.
 bool Poller::advance(Track& track) {
-  std::unique_lock guard(session_.lock);
+  Guard guard(session_.lock);
   Entry* batch = track.oldest.load(std::memory_order_relaxed);
   if (batch == nullptr) return false;
   // Under a steady stream of launches, the pass lasts and its time must move on.
@@ -89,7 +89,7 @@ bool Poller::advance(Track& track) {
   return true;
 }
 
-Poller::Progress Poller::progress_of(Track& track, Entry& batch, std::unique_lock<SpinLock>& guard) {
+Poller::Progress Poller::progress_of(Track& track, Entry& batch, Guard<SpinLock>& guard) {
   const Communicator& communicator = *track.communicator;
   const proto::Operation& record = *batch.record;
   if ((record.flags & (proto::kUnobserved | proto::kWithdrawn)) != 0 ||
@@ -147,7 +147,7 @@ void Poller::ask_driver(const Communicator& communicator, const Events& events, 
 void Poller::retire(Track& track, Entry& batch, const Progress& progress) {
   track.oldest.store(batch.next_batch, std::memory_order_relaxed);
   if (batch.next_batch == nullptr) track.newest = nullptr;
-  give_back_events(*track.communicator->device, batch.events);
+  if (Device* device = track.communicator->device) give_back_events(*device, batch.events);
   if (progress.completed) store(track.communicator->shared->progressed_at, time_);
   store(batch.record->duration_ns, progress.duration);
 

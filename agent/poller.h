@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
 #include "agent/communicators.h"
+#include "agent/locks.h"
 #include "agent/system.h"
 
 namespace ncclwatch::agent {
@@ -37,7 +37,7 @@ class Poller {
 
   void run();
   bool advance(Track& track);
-  Progress progress_of(Track& track, Entry& batch, std::unique_lock<SpinLock>& guard);
+  Progress progress_of(Track& track, Entry& batch, Guard<SpinLock>& guard);
   void ask_driver(const Communicator& communicator, const Events& events, Progress& progress);
   void retire(Track& track, Entry& batch, const Progress& progress);
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
 #include "agent/communicators.h"
 #include "agent/daemon_link.h"
 #include "agent/device.h"
 #include "agent/host_calls.h"
 #include "agent/ledger.h"
+#include "agent/locks.h"
 #include "agent/poller.h"
 #include "agent/system.h"
 #include "proto/segment.h"
@@ -31,7 +31,7 @@ struct Session {
   // Guards the host's writes to the segment, and all below that does not say otherwise.
   SpinLock lock;
   // Held while a communicator or a GPU is set up, which calls NCCL and CUDA. Taken before `lock`.
-  std::mutex setup_mutex;
+  Mutex setup_mutex;
 
   Ledger ledger;
   Communicators communicators;

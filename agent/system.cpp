@@ -43,14 +43,6 @@ void* read_if_mapped(const void* address) {
   return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == sizeof value ? value : nullptr;
 }
 
-void SpinLock::lock_contended() {
-  constexpr int kSpins = 20'000;
-  for (int spins = 0; held_.load(std::memory_order_relaxed) || held_.exchange(true); ++spins) {
-    // The holder has lost its CPU, perhaps to this thread.
-    if (spins >= kSpins) sleep_for(kMicrosecond);
-  }
-}
-
 void GuestDescriptor::adopt(int descriptor) {
   if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
     // The job has closed a standard stream, and may still print to it.

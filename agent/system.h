@@ -43,22 +43,6 @@ void copy_text(std::array<char, kSize>& field, const char* text) {
   std::copy_n(text, strnlen(text, kSize - 1), field.begin());
 }
 
-// Guards a few stores at a time. Nobody may call CUDA, NCCL or the kernel while holding it.
-class SpinLock {
- public:
-  void lock() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      lock_contended();
-    }
-  }
-  void unlock() { held_.store(false, std::memory_order_release); }
-
- private:
-  void lock_contended();
-
-  std::atomic<bool> held_;
-};
-
 // A descriptor that the job may close behind our back, and whose number it may then reuse.
 class GuestDescriptor {
  public:

@@ -12,7 +12,8 @@ struct Group;
 
 struct ThreadState {
   const Library* inside;  // The copy of NCCL that this thread is in a call to.
-  Group* groups;          // One for each copy, from the thread's first group on.
+  Group* groups;          // From the thread's first group on.
+  std::uint64_t plan;     // The kernel whose operations NCCL is telling the profiler plugin.
   std::uint32_t recent_communicator;
   int id;
 };

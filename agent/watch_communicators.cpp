@@ -10,7 +10,7 @@ namespace {
 using proto::CommState;
 
 Communicator* create(Session& session, const Communicators::Description& description) {
-  std::unique_lock guard(session.lock);
+  Guard guard(session.lock);
   Communicator* made = session.communicators.create(description);
   guard.unlock();
   if (made == nullptr) switch_off("it has more communicators or GPUs than the agent can follow");
@@ -22,14 +22,14 @@ int device_of(Session& session, const Communicator& communicator) {
 }
 
 int current_device(Session& session, const Library& library) {
-  const std::lock_guard setup(session.setup_mutex);
+  const Guard setup(session.setup_mutex);
   return library.takes_cuda_streams ? Devices::current_index() : -1;
 }
 
 // Setting a GPU up may wait for running kernels. Before the first communicator exists, none of them
 // can be waiting for this rank in turn.
 void prepare_early(Session& session, int device) {
-  const std::lock_guard setup(session.setup_mutex);
+  const Guard setup(session.setup_mutex);
   session.devices.prepare(device);
 }
 
@@ -70,7 +70,7 @@ Communicator* parent_for(Session& session, Comm handle) {
 // Gives the state before.
 CommState begin_leaving(Session& session, Communicator& communicator, CommState state) {
   const Nanoseconds time = now();
-  const std::lock_guard guard(session.lock);
+  const Guard guard(session.lock);
   proto::Communicator& shared = *communicator.shared;
   const CommState before = shared.state;
   if (before < CommState::failed) proto::store(shared.left_at, time);

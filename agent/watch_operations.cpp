@@ -1,40 +1,8 @@
-#include <pthread.h>
-
 #include "agent/group.h"
 #include "agent/session.h"
 #include "agent/watch.h"
 
 namespace ncclwatch::agent {
-namespace {
-
-pthread_key_t groups_key;
-pthread_once_t groups_key_once = PTHREAD_ONCE_INIT;
-bool groups_key_exists;
-
-void free_groups(void* memory) {
-  for (Group& group : std::span(static_cast<Group*>(memory), kMaxLibraries)) {
-    group.calls.release();
-    group.host_calls.release();
-  }
-  free(memory);
-  thread_state.groups = nullptr;
-}
-
-[[gnu::cold]] void make_groups() {
-  thread_state.groups = static_cast<Group*>(calloc(kMaxLibraries, sizeof(Group)));
-  if (thread_state.groups == nullptr) return switch_off("it is out of memory");
-  pthread_once(&groups_key_once,
-               [] { groups_key_exists = pthread_key_create(&groups_key, free_groups) == 0; });
-  if (groups_key_exists) pthread_setspecific(groups_key, thread_state.groups);
-}
-
-// NCCL drops an empty collective, and refuses a peer that does not exist.
-bool takes_a_position(const Communicator& communicator, const proto::Arguments& arguments) {
-  if (arguments.type < OpType::send) return arguments.count != 0;
-  return arguments.type > OpType::recv || (arguments.peer >= 0 && arguments.peer < communicator.shared->size);
-}
-
-}  // namespace
 
 [[gnu::flatten]] Result watch(const Library& library, const Enqueue& request, RealCall call) {
   Session* session = active_session();
@@ -44,7 +12,7 @@ bool takes_a_position(const Communicator& communicator, const proto::Arguments& 
       session->unfinished_host_calls.count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     communicator = usable_communicator(*session, request.comm);
   }
-  if (communicator == nullptr || !takes_a_position(*communicator, request.arguments)) return call();
+  if (communicator == nullptr || !communicator->gives_a_position(request.arguments)) return call();
 
   Call asked{.communicator = communicator, .stream = request.stream, .arguments = request.arguments};
   if (Group* group = open_group(library)) {
@@ -61,8 +29,8 @@ bool takes_a_position(const Communicator& communicator, const proto::Arguments& 
 // Groups are counted even before the session starts, since one may hold the first communicator's init.
 Result watch(const Library& library, const GroupStart& /*request*/, RealCall call) {
   const Result result = call();
-  if (thread_state.groups == nullptr) make_groups();
-  if (thread_state.groups != nullptr && is_accepted(result)) ++thread_state.groups[library.index].depth;
+  Group* groups = groups_of_thread();
+  if (groups != nullptr && is_accepted(result)) ++groups[library.index].depth;
   return result;
 }
 
@@ -100,7 +68,7 @@ Result watch(const Library& /*library*/, const Poll& request, RealCall call) {
 
   const Result state = *request.state;
   if (state != kSuccess) {
-    const std::lock_guard guard(session->lock);
+    const Guard guard(session->lock);
     communicator->fail(state);
   } else if (!communicator->adopted) {
     adopt(*session, *communicator, request.comm);

@@ -52,6 +52,7 @@ ncclwatch_stand_in(sim_nccl NAME nccl SOVERSION 2 SOURCES
   nccl/kernel.cpp
   nccl/launch.cpp
   nccl/membership.cpp
+  nccl/profiler.cpp
   nccl/transfer.cpp
   nccl/unsupported.cpp)
 target_link_libraries(sim_nccl PRIVATE sim_cuda)

@@ -5,6 +5,7 @@
 #include "tests/sim/cuda/entry.h"
 #include "tests/sim/nccl/group.h"
 #include "tests/sim/nccl/membership.h"
+#include "tests/sim/nccl/profiler.h"
 
 namespace ncclwatch::sim {
 namespace {
@@ -159,6 +160,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     announce_departure(*communicator);
     wait_for_kernels(*communicator);
     wait_for_departures(*communicator);
+    profiler_finalize(*communicator);
     forget_communicator(comm);
   });
 }
@@ -170,6 +172,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     communicator->aborted = true;
     communicator->halt();
     announce_departure(*communicator);
+    profiler_finalize(*communicator);
     forget_communicator(comm);
   });
 }

@@ -18,6 +18,7 @@ struct ncclComm {
   CUdevice device = 0;
   CUcontext context = nullptr;
   bool blocking = true;
+  void* profiler_context = nullptr;
 
   std::atomic<ncclResult_t> state = ncclInProgress;  // what ncclCommGetAsyncError yields
   std::atomic<bool> halted = false;                  // kernels exit early, and no new one is accepted

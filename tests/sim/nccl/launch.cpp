@@ -8,6 +8,7 @@
 #include "tests/sim/cuda/model.h"
 #include "tests/sim/nccl/faults.h"
 #include "tests/sim/nccl/kernel.h"
+#include "tests/sim/nccl/profiler.h"
 
 namespace ncclwatch::sim {
 namespace {
@@ -58,9 +59,11 @@ void schedule(Operations& operations) {
 }
 
 // Launches on one communicator run in the order of their tickets, whatever their streams.
-void run_in_turn(const Operations& operations, std::uint64_t ticket, LaunchFault fault) {
+void run_in_turn(const Operations& operations, std::uint64_t ticket, LaunchFault fault,
+                 std::span<void* const> profiled) {
   ncclComm& communicator = *operations.front().communicator;
   communicator.wait_until([&] { return communicator.kernels_finished == ticket; });
+  const ProfiledKernel running(communicator, profiled);
   if (fault == LaunchFault::async_error) communicator.state = ncclRemoteError;
   if (fault != LaunchFault::none) communicator.wait_until([&] { return communicator.halted.load(); });
   run_kernel(communicator, operations);
@@ -91,7 +94,8 @@ void launch_kernel(Operations operations, const std::shared_ptr<LaunchFault>& fa
                          draws_fault] {
     if (draws_fault) *fault = next_launch_fault();
     const std::uint64_t ticket = shared->front().communicator->kernels_queued++;
-    return [shared, ticket, drawn = *fault] { run_in_turn(*shared, ticket, drawn); };
+    const std::vector<void*> profiled = profiler_launch(*shared->front().communicator, *shared);
+    return [shared, ticket, profiled, drawn = *fault] { run_in_turn(*shared, ticket, drawn, profiled); };
   };
   for (CUstream other : other_streams) order_after(stream, other);
   check(driver_call(__func__, [&] { submit(stream_of(stream), kernel); }));

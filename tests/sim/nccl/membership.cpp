@@ -11,6 +11,7 @@
 #include <span>
 
 #include "tests/sim/nccl/faults.h"
+#include "tests/sim/nccl/profiler.h"
 
 namespace ncclwatch::sim {
 namespace {
@@ -68,6 +69,7 @@ void join(ncclComm& communicator) {
     return std::ranges::all_of(members_of(communicator),
                                [](const Member& member) { return member.pid != 0; });
   });
+  profiler_init(communicator);
   const std::lock_guard lock(issued_mutex);
   issued_fabrics().erase(fabric.id.magic);
 }

@@ -1,0 +1,132 @@
+"""The daemon's end of the agents' socket."""
+
+import fcntl
+import os
+import signal
+import socket
+import stat
+import struct
+import sys
+
+import pytest
+
+from harness import paths, wait_for
+from harness.probe import Probe, launched, run_script
+
+
+def hello(version=1, magic=b"nclwatch"):
+    return struct.pack("8sIIqQiI64s", magic, version, 104, 0, 0, os.getpid(), 0, b"test")
+
+
+def memory(size, seals=fcntl.F_SEAL_SHRINK):
+    """Sound but for the arguments: an empty ring of one record."""
+    descriptor = os.memfd_create("test", os.MFD_ALLOW_SEALING)
+    os.pwrite(descriptor, struct.pack("4I", 640, 104, 1, 1), 128 + 3 * 16)
+    os.ftruncate(descriptor, size)
+    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
+    return descriptor
+
+
+def connect(probe):
+    client = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    client.connect(str(probe.socket))
+    return client
+
+
+def refusals(probe):
+    return {reason: count for reason, count in probe.snapshot()["refused"].items() if count}
+
+
+@pytest.mark.parametrize(
+    ("packet", "descriptors", "reason"),
+    [
+        (hello(), lambda: [memory(4096)], None),
+        (b"GET / HTTP/1.1", list, "bad_hello"),
+        (hello(magic=b"other"), list, "bad_hello"),
+        (hello()[:50], list, "bad_hello"),
+        (hello() + bytes(40000), list, "bad_hello"),
+        (hello(version=2), list, "newer_version"),
+        (hello(), lambda: [memory(4096, seals=0)], "bad_memory"),
+        (hello(), lambda: [memory(700)], "bad_memory"),
+        (hello(), lambda: [memory(1 << 40)], "bad_memory"),
+        (hello(), lambda: [memory(4096), memory(4096)], "bad_memory"),
+        (hello(), lambda: [os.open(os.devnull, os.O_RDONLY)], "bad_memory"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_hello_is_checked(probe, packet, descriptors, reason):
+    with connect(probe) as client:
+        sent = descriptors()
+        socket.send_fds(client, [packet], sent)
+        for descriptor in sent:
+            os.close(descriptor)
+        wait_for(lambda: refusals(probe) or probe.last["agents"])
+        assert refusals(probe) == ({reason: 1} if reason else {})
+        assert [rank["pid"] for rank in probe.ranks()] == ([] if reason else [os.getpid()])
+
+
+def test_silent_clients_are_limited_and_dropped_while_a_job_is_watched(probe, job):
+    running = job(1, probe.socket).play("*: mark; hold")
+    probe.settled(running)
+    clients = [connect(probe) for _ in range(70)]
+    wait_for(lambda: refusals(probe) == {"too_many_connections": 6, "no_hello": 64})
+    assert {client.recv(1) for client in clients} == {b""}
+    assert len(probe.ranks()) == 1
+
+
+def test_the_socket_is_open_to_all_and_a_live_one_is_left_alone(probe, processes):
+    assert stat.S_IMODE(probe.socket.stat().st_mode) == 0o666
+    second = processes.start([paths.BUILD / "tests/snapshot_probe", probe.socket])
+    assert second.finish() == 1
+    assert f"{probe.socket}: another daemon is listening there" in second.output
+    assert refusals(probe) == {}
+    connect(probe).close()
+
+
+def test_a_file_in_the_sockets_place_is_kept(processes):
+    path = Probe(processes).socket
+    path.write_text("precious")
+    refused = processes.start([paths.BUILD / "tests/snapshot_probe", path])
+    assert (refused.finish(), path.read_text()) == (1, "precious")
+    assert "something other than a socket is there" in refused.output
+
+
+@pytest.mark.parametrize("accepted", [True, False], ids=["between snapshots", "before it was accepted"])
+def test_a_short_job_appears_in_one_last_snapshot(probe, job, accepted):
+    if not accepted:
+        probe.process.send_signal(signal.SIGSTOP)
+    assert job(2, probe.socket).play("*: allreduce 1 f32").finish() == [0, 0]
+    probe.process.send_signal(signal.SIGCONT)
+    ranks = probe.ranks()
+    assert [[op["type"] for op in rank["operations"]] for rank in ranks] == [
+        ["Init", "AllReduce", "Destroy"]
+    ] * 2
+    assert all(rank["exited_at"] for rank in ranks)
+    assert (probe.ranks(), probe.last["agents"]) == ([], 0)
+
+
+def test_a_wrapper_stands_for_its_rank_through_children_and_exec(probe, job):
+    running = job(1, probe.socket)
+    wait = f"until test -e {running.folder}/released; do sleep 0.02; done"
+    running.run(["sh", "-c", f"date >/dev/null; echo 1 > {running.folder}/marks; {wait}; exec sleep 600"])
+    (rank,) = probe.settled(running)
+    assert (rank["pid"], rank["program"]) == (running.ranks[0].pid, "sh")
+    running.release()
+    (rank,) = probe.wait_for(1, lambda rank: rank["program"] == "sleep")
+    assert (rank["pid"], rank.get("exited_at")) == (running.ranks[0].pid, None)
+
+
+def test_thread_ids_from_a_container_are_translated(probe, job):
+    script = """
+        do("init")
+        threading.Thread(target=do, args=["allreduce 1 f32; sync; mark; hold"]).start()
+    """
+    running = job(1, probe.socket)
+    user = [] if os.geteuid() == 0 else ["--map-current-user"]
+    start = running.run
+    running.run = lambda command: start(["unshare", *user, "--pid", "--fork", *command])
+    run_script(running, script).wait_for_marks()
+    (rank,) = probe.wait_for(1, lambda rank: rank["communicators"][0]["threads"])
+    (thread,) = rank["communicators"][0]["threads"]
+    assert launched(rank)[0]["thread"] == thread != rank["pid"]
+    assert os.readlink(f"/proc/{rank['pid']}/task/{thread}/exe") == os.path.realpath(sys.executable)

@@ -1,0 +1,7 @@
+ncclwatch_unit_test(collect SOURCES collect_test.cpp LIBRARIES ncclwatch_collect)
+
+# For tests/agent.
+add_executable(snapshot_probe snapshot_probe.cpp)
+target_link_libraries(snapshot_probe PRIVATE ncclwatch_collect)
+target_compile_options(snapshot_probe PRIVATE -O0)
+set_target_properties(snapshot_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)

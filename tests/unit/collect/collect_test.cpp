@@ -1,0 +1,323 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <random>
+
+#include "daemon/collect/jobs.h"
+#include "proto/hello.h"
+#include "proto/segment.h"
+
+namespace ncclwatch::collect {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::Pair;
+
+constexpr model::Time kNow{1000s};
+
+// An agent's memory, written by hand.
+struct Memory {
+  Memory() { proto::describe_tables(*segment); }
+
+  std::span<std::uint64_t> words() const {
+    return {reinterpret_cast<std::uint64_t*>(segment.get()), sizeof(proto::Segment) / sizeof(std::uint64_t)};
+  }
+  std::optional<SharedMemory> shared() const { return SharedMemory::over(words(), segment); }
+  std::uint32_t& used(proto::TableKind kind) const { return proto::table_of(*segment, kind).used; }
+
+  void join(std::uint64_t id, int size, int rank) const {
+    used(proto::TableKind::ranks) = 1;
+    segment->ranks[0].tracking = proto::Tracking::stream_writes;
+    const std::uint32_t index = used(proto::TableKind::communicators)++;
+    segment->communicators[index] = {
+        .serial = index + 1, .state = proto::CommState::ready, .id = id, .size = size, .rank = rank};
+  }
+
+  proto::Operation& launch(bool finished) const {
+    const std::uint64_t ticket = segment->header.written = ++segment->header.newest_ticket;
+    return segment->operations[ticket % proto::kOperations] = {
+               .ticket = ticket,
+               .flags = static_cast<std::uint8_t>(proto::kFirstOfLaunch | (finished ? proto::kFinal : 0)),
+               .communicator = 1,
+               .launch = ticket,
+               .seq = ticket,
+               .arguments = {.count = 1, .peer = -1},
+               .entered_at = 1,
+               .returned_at = 1,
+               .completed_at = finished ? 2 : 0};
+  }
+
+  std::shared_ptr<proto::Segment> segment = std::make_shared<proto::Segment>();
+};
+
+Environment torchrun(int rank, const std::string& port = "29500") {
+  return {{"RANK", std::to_string(rank)},
+          {"WORLD_SIZE", "2"},
+          {"TORCHELASTIC_RUN_ID", "none"},
+          {"MASTER_ADDR", "127.0.0.1"},
+          {"MASTER_PORT", port}};
+}
+
+Environment with(Environment environment, const Environment& more) {
+  for (const auto& [name, value] : more) environment[name] = value;
+  return environment;
+}
+
+class Collecting : public testing::Test {
+ protected:
+  std::shared_ptr<Process> add(Environment environment, const Memory* memory = nullptr, unsigned uid = 1000,
+                               std::uint64_t network = 1) {
+    const int pid = ++last_pid;
+    auto process = std::make_shared<Process>(
+        uid, pid,
+        Greeting{.own_pid = pid, .environment = std::move(environment), .network_namespace = network},
+        memory != nullptr ? memory->shared() : std::nullopt, kNow + pid * 1ns);
+    jobs.add(process);
+    return process;
+  }
+
+  model::Snapshot snapshot(model::Duration later = 1s) { return jobs.snapshot(kNow + later, {}, figures); }
+
+  // For each job, its ranks' numbers and pids.
+  using Layout = std::vector<std::map<int, int>>;
+  Layout layout() {
+    Layout all;
+    for (const model::Job& job : snapshot().jobs) {
+      all.emplace_back();
+      for (const model::Rank& rank : job.ranks) all.back()[rank.rank] = rank.pid;
+    }
+    return all;
+  }
+
+  model::Rank only_rank() { return snapshot().jobs.at(0).ranks.at(0); }
+
+  Jobs jobs{"node"};
+  Figures figures;
+  int last_pid = 0;
+  std::array<Memory, 3> memories;
+};
+
+TEST_F(Collecting, TheTopmostProcessStandsForARankUntilOneCallsNccl) {
+  add(torchrun(1));
+  add(torchrun(1));
+  EXPECT_EQ(layout(), (Layout{{{1, 1}}}));
+  memories[0].join(7, 2, 1);
+  add(torchrun(1), memories.data());
+  add(torchrun(1));
+  EXPECT_EQ(layout(), (Layout{{{1, 3}}}));
+}
+
+TEST_F(Collecting, UsersPortsAttemptsAndContainersKeepJobsApart) {
+  add(torchrun(0));
+  add(torchrun(1), nullptr, 1001);
+  add(torchrun(1, "29501"));
+  add(with(torchrun(1), {{"TORCHELASTIC_RESTART_COUNT", "1"}}));
+  add(torchrun(1), nullptr, 1000, 2);
+  add(torchrun(1));
+  EXPECT_EQ(layout(), (Layout{{{0, 1}, {1, 6}}, {{1, 2}}, {{1, 3}}, {{1, 4}}, {{1, 5}}}));
+}
+
+TEST_F(Collecting, ACommunicatorJoinsOneUsersProcessesOnly) {
+  for (int rank = 0; rank < 3; ++rank) {
+    memories[rank].join(7, 3, 2 - rank);
+    add({}, &memories[rank], rank == 1 ? 1001 : 1000);
+  }
+  EXPECT_EQ(layout(), (Layout{{{0, 3}, {2, 1}}, {{1, 2}}}));
+}
+
+TEST_F(Collecting, TorchrunsLauncherUnderSrunIsNoRank) {
+  const Environment slurm{{"SLURM_JOB_ID", "48211"}, {"SLURM_STEP_ID", "0"}, {"SLURM_PROCID", "0"}};
+  add(slurm);
+  EXPECT_EQ(layout(), (Layout{{{0, 1}}}));
+  add(with(slurm, torchrun(0)));
+  add(with(slurm, torchrun(1)));
+  EXPECT_EQ(layout(), (Layout{{{0, 2}, {1, 3}}}));
+  EXPECT_EQ(snapshot().jobs[0].info.id, "48211");
+}
+
+TEST_F(Collecting, WorkersThatInheritOneRankAreNumberedByTheirCommunicator) {
+  const Environment batch{{"SLURM_JOB_ID", "1"}, {"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "1"}};
+  add(batch);
+  for (int rank = 0; rank < 2; ++rank) {
+    memories[rank].join(7, 2, 1 - rank);
+    add(batch, &memories[rank]);
+  }
+  EXPECT_EQ(layout(), (Layout{{{0, 3}, {1, 2}}}));
+}
+
+TEST_F(Collecting, TwoLaunchersThatShareACommunicatorGetDistinctNumbers) {
+  for (int side = 0; side < 2; ++side) {
+    memories[side].join(10 + side, 2, 0);
+    memories[side].join(7, 2, side);
+    add(torchrun(0, std::to_string(side + 1)), &memories[side]);
+  }
+  EXPECT_EQ(layout(), (Layout{{{0, 1}, {2, 2}}}));
+}
+
+TEST_F(Collecting, TheNextProgramUnderOneLauncherIsAnotherJob) {
+  memories[0].join(7, 2, 0);
+  memories[1].join(7, 2, 1);
+  memories[2].join(8, 2, 0);
+  const auto first = add(torchrun(0), memories.data());
+  add(torchrun(1), &memories[1]);
+  first->exited_at = kNow;
+  add(torchrun(0), &memories[2]);
+  EXPECT_EQ(layout(), (Layout{{{0, 1}, {1, 2}}, {{0, 3}}}));
+  const model::Snapshot both = snapshot();
+  EXPECT_NE(both.jobs[0].info.key, both.jobs[1].info.key);
+}
+
+TEST_F(Collecting, AWorkerThatDiesBeforeItsSiblingsStartIsRememberedBriefly) {
+  add(torchrun(0))->exited_at = kNow;
+  add(torchrun(0, "1"))->exited_at = kNow;
+  EXPECT_EQ(layout().size(), 2);
+  EXPECT_THAT(layout(), IsEmpty());
+  add(torchrun(1));
+  EXPECT_EQ(layout(), (Layout{{{0, 1}, {1, 3}}}));
+  snapshot(1min);
+  add(torchrun(1, "1"));
+  EXPECT_EQ(layout().back(), (std::map<int, int>{{1, 4}}));
+}
+
+TEST(Placement, EachLauncherGivesItsIdentity) {
+  const auto describe = [](Environment environment) {
+    const Placement found = placement_of({.environment = std::move(environment)});
+    return std::tuple(found.job.launcher, found.job.id, found.rank.value_or(-1), found.job.world_size,
+                      !found.attempt.empty());
+  };
+  EXPECT_EQ(describe(with(torchrun(1), {{"TORCHELASTIC_RUN_ID", "sft"}})),
+            std::tuple("torchrun", "sft", 1, 2, true));
+  EXPECT_EQ(describe({{"SLURM_JOB_ID", "9"}, {"SLURM_PROCID", "3"}, {"SLURM_NTASKS", "8"}}),
+            std::tuple("slurm", "9", 3, 8, true));
+  EXPECT_EQ(describe({{"OMPI_COMM_WORLD_RANK", "5"},
+                      {"OMPI_COMM_WORLD_SIZE", "6"},
+                      {"PMIX_NAMESPACE", "n@1"},
+                      {"SLURM_PROCID", "0"}}),
+            std::tuple("openmpi", "n@1", 5, 6, true));
+  EXPECT_EQ(describe({{"RAY_JOB_ID", "01"}, {"RANK", "2"}, {"WORLD_SIZE", "4"}, {"MASTER_PORT", "1"}}),
+            std::tuple("ray", "01", 2, 4, true));
+  EXPECT_EQ(describe({{"KUBERNETES_SERVICE_HOST", "h"}, {"HOSTNAME", "pod-0"}}),
+            std::tuple("kubernetes", "pod-0", -1, 0, false));
+  EXPECT_EQ(describe({{"KUBERNETES_SERVICE_HOST", "h"},
+                      {"NCCLWATCH_JOB", "mine"},
+                      {"RANK", "-1"},
+                      {"WORLD_SIZE", "2x"}}),
+            std::tuple("kubernetes", "mine", -1, 0, false));
+}
+
+TEST(Greeting, KeepsOnlyAllowedTextAndNoticesATimeNamespace) {
+  using namespace std::string_literals;
+  const proto::Hello hello{.magic = proto::kHelloMagic,
+                           .version = 1,
+                           .size = sizeof hello + 8,
+                           .wall_offset_ns = model::Duration(1h).count()};
+  const std::string packet = std::string(reinterpret_cast<const char*>(&hello), sizeof hello) +
+                             "addition"
+                             "NCCL_DEBUG=a\xff"
+                             "b\0HF_TOKEN=x\0NCCL_API_KEY=x\0RANK\0NCCL_CUT=of"s;
+  const auto greeting = std::get<Greeting>(parse_greeting(packet, 3h));
+  EXPECT_THAT(greeting.environment, ElementsAre(Pair("NCCL_DEBUG", "ab")));
+  EXPECT_EQ(greeting.clock_lead, 2h);
+  EXPECT_EQ(std::get<Greeting>(parse_greeting(packet, 1h + 1ms)).clock_lead, 0s);
+}
+
+TEST_F(Collecting, ListsAllThatFinishedSinceTheLastSnapshotAndThenOnlyTheRecent) {
+  memories[0].join(7, 2, 0);
+  add({}, memories.data());
+  memories[0].launch(false);
+  for (int count = 0; count < 1000; ++count) memories[0].launch(true);
+  EXPECT_EQ(only_rank().operations.size(), 1001);
+  const auto operations = only_rank().operations;
+  ASSERT_EQ(operations.size(), 1 + model::kKeptHistory);
+  EXPECT_TRUE(is_pending(operations.front()));
+  EXPECT_EQ(operations.back().seq, 1001);
+  EXPECT_EQ(figures.lost_records, 0);
+}
+
+TEST_F(Collecting, StreamMarksShowProgressThatAStoppedPollerHasMissed) {
+  const Memory& memory = memories[0];
+  memory.join(7, 2, 0);
+  add({}, &memory);
+  for (int count = 0; count < 3; ++count) memory.launch(false);
+  memory.used(proto::TableKind::channels) = 1;
+  memory.segment->channels[0] = {.communicator = 1, .issued = 3};
+  memory.segment->header.polled_at = 5;
+  EXPECT_EQ(only_rank().observed_at, kNow + 1s);
+
+  memory.segment->gpu.streams[0].started = 2;
+  const model::Rank rank = only_rank();
+  EXPECT_TRUE(rank.operations[0].completed_at);
+  EXPECT_TRUE(rank.operations[1].started_at && !rank.operations[1].completed_at);
+  EXPECT_FALSE(rank.operations[2].started_at);
+  EXPECT_EQ(rank.communicators[0].positions[0].completed, 1);
+  EXPECT_EQ(rank.observed_at, model::Time(5ns));
+}
+
+TEST_F(Collecting, ReadsALaterAgentsLongerRecordsAndSkipsWhatItDoesNotKnow) {
+  const Memory& memory = memories[0];
+  memory.join(7, 2, 0);
+  memory.launch(true);
+  memory.launch(true).arguments.type = proto::OpType{200};
+  auto& operations = memory.segment->operations;
+  operations[4] = operations[2];
+  operations[2] = operations[1];
+  proto::Table& ring = proto::table_of(*memory.segment, proto::TableKind::operations);
+  ring.stride *= 2;
+  ring.capacity /= 2;
+  memory.segment->header.tables.back() = {1, 2, 3, 4};
+  memory.segment->header.gaps = 1 << 30;
+  add({}, &memory);
+
+  const model::Rank rank = only_rank();
+  ASSERT_EQ(rank.operations.size(), 1);
+  EXPECT_EQ(rank.operations[0].seq, 1);
+  EXPECT_THAT(rank.gaps, ElementsAre(model::Gap{"part of the job", "its agent is newer than this daemon"}));
+}
+
+TEST_F(Collecting, ATableOutsideTheMemoryIsRefused) {
+  EXPECT_TRUE(memories[0].shared());
+  proto::table_of(*memories[0].segment, proto::TableKind::channels).offset = sizeof(proto::Segment) - 8;
+  EXPECT_FALSE(memories[0].shared());
+}
+
+TEST_F(Collecting, ScribbledMemoryStillGivesAConsistentSnapshot) {
+  const Memory& memory = memories[0];
+  memory.join(7, 2, 0);
+  memory.used(proto::TableKind::channels) = memory.used(proto::TableKind::graph_sites) = 8;
+  add({}, &memory);
+  proto::Segment& segment = *memory.segment;
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::size_t checked = 0;
+  for (int round = 0; round < 300; ++round) {
+    segment.communicators[0] = {.serial = 1, .state = proto::CommState::ready, .id = 7, .size = 2};
+    segment.graph_sites[round % 8] = {.length = 1, .communicator = 1, .ordinal = 1};
+    const std::array<void*, 8> places{&memory.launch(round % 2 == 0),
+                                      &segment.communicators,
+                                      &segment.ranks,
+                                      &segment.channels,
+                                      &segment.graph_sites,
+                                      &segment.gpu.replays,
+                                      &segment.gpu.replay_logs,
+                                      &segment.gpu.streams};
+    for (int scribble = 0; scribble < 4; ++scribble) {
+      static_cast<std::uint64_t*>(places[random() % places.size()])[random() % 12] =
+          random() >> random() % 64;
+    }
+    const model::Rank rank = only_rank();
+    EXPECT_TRUE(std::ranges::is_sorted(rank.operations, {}, &model::Operation::launch));
+    for (const model::Operation& operation : rank.operations) {
+      const model::Communicator* communicator = find_communicator(rank, operation.comm);
+      ASSERT_NE(communicator, nullptr);
+      ASSERT_LT(operation.peer, communicator->size);
+      ASSERT_LE(operation.entered_at, kNow + 1s);
+      ++checked;
+    }
+  }
+  EXPECT_GT(checked, 300);
+}
+
+}  // namespace
+}  // namespace ncclwatch::collect
