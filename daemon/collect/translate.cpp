@@ -34,11 +34,11 @@ struct GapText {
 };
 
 constexpr std::array kGapTexts{
-    GapText{proto::Gap::switched_off, "all NCCL calls",
+    GapText{proto::Gap::switched_off, model::kGapAllCalls,
             "the agent switched itself off; see the job's stderr"},
-    GapText{proto::Gap::graphs_unmarked, "CUDA graph replays",
+    GapText{proto::Gap::graphs_unmarked, model::kGapReplays,
             "the marker kernel cannot run, or NCCLWATCH_GRAPHS is 0"},
-    GapText{proto::Gap::graph_sites_full, "some CUDA graph replays", "the job captured too many operations"},
+    GapText{proto::Gap::graph_sites_full, model::kGapSomeReplays, "the job captured too many operations"},
     GapText{proto::Gap::launch_unmarked, "the GPU's progress on some operations",
             "no marker could be put on their stream"},
     GapText{proto::Gap::unknown_communicator, "some communicators",

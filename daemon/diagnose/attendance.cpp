@@ -13,7 +13,22 @@ bool has_root(const Operation& operation) {
   return lane_of(operation.type) == Lane::collective && operation.peer >= 0;
 }
 
+// The snapshot leaves out the newest launches of a host that is very far ahead.
+bool is_beyond_the_listed(const Rank& rank, CommId comm, const Channel& channel, std::uint64_t seq) {
+  return std::ranges::any_of(rank.operations, is_pending) &&
+         std::ranges::none_of(rank.operations, [&](const Operation& listed) {
+           return listed.comm == comm && listed.seq >= seq && channel_of(listed) == channel;
+         });
+}
+
 }  // namespace
+
+bool is_blind_to(const Rank& rank, const Operation& operation) {
+  return std::ranges::any_of(rank.gaps, [&operation](const Gap& gap) {
+    return gap.what == kGapAllCalls ||
+           (operation.graph_site != 0 && (gap.what == kGapReplays || gap.what == kGapSomeReplays));
+  });
+}
 
 std::optional<Time> departure_from(const Rank& rank, CommId comm) {
   const Communicator* view = find_communicator(rank, comm);
@@ -83,6 +98,7 @@ std::optional<Due> Attendance::due_from(const Member& member, NodeKind kind, con
   const Due host{NodeKind::host, &rank};
   const Due departed{NodeKind::departed, &rank};
   const bool has_left = departure_from(rank, operation.comm).has_value();
+  if (!has_left && is_blind_to(rank, operation)) return Due{NodeKind::unseen};
   if (is_teardown(operation.type)) return has_left ? std::nullopt : std::optional(host);
   if (operation.type == OpType::WaitSignal) return has_left ? departed : host;
 
@@ -94,8 +110,8 @@ std::optional<Due> Attendance::due_from(const Member& member, NodeKind kind, con
   const auto found = launches_.find({&rank, operation.comm, channel, operation.seq});
   const Launch* launch = found != launches_.end() ? found->second : nullptr;
   if (launch == nullptr) {
-    // It has finished, or else the host is so far ahead that the snapshot leaves it out.
-    const bool is_done = position.completed >= operation.seq || rank.tracking == Tracking::host_only;
+    const bool is_done = position.completed >= operation.seq ||
+                         !is_beyond_the_listed(rank, operation.comm, channel, operation.seq);
     if (is_done || kind == NodeKind::handshake) return std::nullopt;
     return rank.exited_at ? departed : host;
   }

@@ -5,6 +5,9 @@
 // Who has yet to arrive at an operation.
 namespace ncclwatch::diagnose {
 
+// Its agent would not show it issuing such an operation.
+bool is_blind_to(const Rank& rank, const Operation& operation);
+
 // When the rank exited or gave up the communicator, if it did.
 std::optional<Time> departure_from(const Rank& rank, CommId comm);
 

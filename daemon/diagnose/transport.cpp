@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "daemon/diagnose/attendance.h"
 #include "daemon/diagnose/clock.h"
 
 namespace ncclwatch::diagnose {
@@ -130,7 +131,8 @@ std::vector<int> unseen_ranks(const Inquiry& inquiry, const Operation& operation
   if (lane_of(operation.type) == Lane::send || lane_of(operation.type) == Lane::recv) return {operation.peer};
   std::vector<int> ranks;
   for (int rank = 0; rank < world_size; ++rank) {
-    if (find_rank(inquiry.job.ranks, rank) == nullptr) ranks.push_back(rank);
+    const Rank* seen = find_rank(inquiry.job.ranks, rank);
+    if (seen == nullptr || is_blind_to(*seen, operation)) ranks.push_back(rank);
   }
   return ranks;
 }

@@ -21,6 +21,11 @@ BOOST_DEFINE_ENUM_CLASS(CommState, creating, ready, failed, leaving, aborted)
 // How much of the GPU's progress the agent can see, best first.
 BOOST_DEFINE_ENUM_CLASS(Tracking, stream_writes, events, host_only)
 
+// The agent's gaps that make a rank's silence meaningless, as `Gap::what`.
+inline constexpr const char* kGapAllCalls = "all NCCL calls";
+inline constexpr const char* kGapReplays = "CUDA graph replays";
+inline constexpr const char* kGapSomeReplays = "some CUDA graph replays";
+
 struct Position {
   Channel channel;
   std::uint64_t issued = 0;

@@ -146,6 +146,20 @@ TEST(Unknown, NamesTheRanksThatCannotBeSeenAndPagesOnlyAtTheCeiling) {
   EXPECT_THAT(scene.verdict_after(11s)->missing_ranks, testing::ElementsAre(1));
 }
 
+TEST(Unknown, ARankWhoseAgentIsBlindIsNotBlamed) {
+  Scene scene = waiting_for_rank_1();
+  scene.job.ranks[1].gaps = {{kGapReplays, "no marker kernel"}};
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 1");
+  scene.job.ranks[1].gaps = {{kGapAllCalls, "switched off"}};
+  EXPECT_EQ(scene.after(61s), "warning unknown");
+}
+
+TEST(Unknown, NorIsOneWhoseMarkerFailed) {
+  Scene scene = stalled_transport(2, "sync", "AllReduce 8 f32");
+  scene.job.ranks[1].operations[0].gpu_observed = false;
+  EXPECT_EQ(scene.after(61s), "critical transport_stuck");
+}
+
 TEST(Unknown, YieldsToARankThatIsSeenAtWork) {
   Scene scene(4, "0: AllReduce 8 f32\n2: AllReduce 8 f32 on=1", {{2, 3}});
   scene.job.ranks.pop_back();
