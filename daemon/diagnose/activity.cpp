@@ -9,6 +9,9 @@ constexpr double kMovingBytesPerSecond = 64 * 1024;
 // Above what polling and logging use, and below a busy thread's share of a crowded machine.
 constexpr double kBusyCores = 0.05;
 
+// A kernel that only spins shows full utilisation, but draws little power.
+constexpr double kComputingPowerShare = 0.6;
+
 bool main_thread_drives(const Rank& rank, const Communicator& view) {
   return std::ranges::find(view.threads, rank.pid) != view.threads.end();
 }
@@ -37,6 +40,15 @@ Activity weak_sign_in(const RankEvidence& evidence) {
     return {Sign::weak, fmt::format("uses {:.1f} cores", own_cores)};
   }
   return {};
+}
+
+Activity gpu_work_of(const Rank& rank) {
+  if (!rank.evidence || !rank.evidence->gpu) return {};
+  const GpuEvidence& gpu = *rank.evidence->gpu;
+  if (gpu.power_limit_watts <= 0 || gpu.power_watts < kComputingPowerShare * *gpu.power_limit_watts)
+    return {};
+  return {Sign::weak,
+          fmt::format("has a GPU that draws {} of {} W", *gpu.power_watts, *gpu.power_limit_watts)};
 }
 
 }  // namespace
@@ -75,6 +87,7 @@ Activity excuse_of(const Job& job, const Rank& rank, const Policy& policy, Time 
   if (rank.evidence) {
     if (Activity weak = weak_sign_in(*rank.evidence); weak.sign != Sign::none) return weak;
   }
+  if (Activity gpu = gpu_work_of(rank); gpu.sign != Sign::none) return gpu;
   for (const Communicator& view : rank.communicators) {
     if (view.last_progress_at && now - *view.last_progress_at < policy.stall_after &&
         is_side_communicator(rank, view)) {
@@ -82,6 +95,11 @@ Activity excuse_of(const Job& job, const Rank& rank, const Policy& policy, Time 
     }
   }
   return {};
+}
+
+Activity excuse_for_gpu_of(const Rank& rank) {
+  const Activity occupation = occupation_of(rank);
+  return occupation.sign != Sign::none ? occupation : gpu_work_of(rank);
 }
 
 std::optional<Time> last_own_progress(const Rank& rank) {

@@ -23,6 +23,9 @@ Activity occupation_of(const Rank& rank);
 // rank's own threads is not among them: it has an exact time, which `last_own_progress` gives.
 Activity excuse_of(const Job& job, const Rank& rank, const Policy& policy, Time now);
 
+// Once the operation is issued, being an idle server or using the CPU explains nothing.
+Activity excuse_for_gpu_of(const Rank& rank);
+
 std::optional<Time> last_own_progress(const Rank& rank);
 
 }  // namespace ncclwatch::diagnose

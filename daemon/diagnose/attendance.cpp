@@ -62,6 +62,26 @@ Counterparts counterparts_of(const JobIndex& index, const Rank& rank, const Oper
   return found;
 }
 
+Time last_arrival(const JobIndex& index, const Rank& rank, const Operation& operation, bool root_only) {
+  if (root_only && !has_root(operation)) return Time::min();
+  const Counterparts counterparts = counterparts_of(index, rank, operation);
+  Time latest = Time::min();
+  for (const Member& member : counterparts.members) {
+    if (root_only && member.view->rank != operation.peer) continue;
+    if (is_teardown(operation.type))
+      latest = std::max(latest, departure_from(*member.rank, operation.comm).value_or(latest));
+    for (const Operation& theirs : member.rank->operations) {
+      if (theirs.comm == operation.comm && theirs.seq == operation.seq &&
+          channel_of(theirs) == counterparts.channel) {
+        // One that finished may have been held back, by its communicator, until just before.
+        latest = std::max({latest, theirs.entered_at, theirs.started_at.value_or(latest),
+                           theirs.completed_at.value_or(latest)});
+      }
+    }
+  }
+  return latest;
+}
+
 Attendance::Attendance(const JobIndex& index) : index_(index) {
   for (const Rank& rank : index.job().ranks) {
     for (const Launch& launch : index.unfinished(rank)) {

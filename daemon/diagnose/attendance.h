@@ -20,6 +20,11 @@ struct Counterparts {
 // The members that `operation` of `rank` depends on.
 Counterparts counterparts_of(const JobIndex& index, const Rank& rank, const Operation& operation);
 
+// When the last of its counterparts, or with `root_only` its root, reached `operation`. However long
+// a rank has waited for them, the operation itself has been stuck only since then.
+Time last_arrival(const JobIndex& index, const Rank& rank, const Operation& operation,
+                  bool root_only = false);
+
 // What one member still has to do, as the node that will stand for it.
 struct Due {
   NodeKind kind;

@@ -118,9 +118,12 @@ void judge(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty, Fin
   for (const auto& [rank, id] : blocked) {
     launches.push_back(id);
     ranks.push_back(rank);
-    since = std::max(since, graph[id].since);
     observed = std::min(observed, graph[id].rank->observed_at);
     is_seen &= graph[id].operation->gpu_observed;
+  }
+  // The cycle is as young as the last launch that it runs through.
+  for (const NodeId id : knot) {
+    if (graph[id].launch != nullptr) since = std::max(since, graph[id].since);
   }
   const Time moved = restarted(inquiry, since, ranks, Sign::weak);
   const bool proven = certainty == Certainty::firm && is_seen && observed - moved >= kConfirm;

@@ -6,6 +6,9 @@
 namespace ncclwatch::diagnose {
 namespace {
 
+// Many ticks, so that a daemon which is itself held up still compares a job's last calls.
+constexpr Duration kFreshCalls = std::chrono::seconds(5);
+
 Policy policy_for(const Job& job, Policy policy) {
   policy.page_after = page_after_for(policy, job.info.page_after);
   policy.stall_after = std::min(policy.stall_after, policy.page_after);
@@ -31,7 +34,7 @@ void report_suspension(const Inquiry& inquiry, Findings& findings) {
 Findings apply_rules(const Inquiry& inquiry) {
   Findings findings;
   // Comparing calls is the only costly rule, and an idle job has no new ones.
-  if (!inquiry.stalled.empty() || inquiry.now - last_progress_of(inquiry.job) <= inquiry.policy.page_after) {
+  if (!inquiry.stalled.empty() || inquiry.now - last_progress_of(inquiry.job) <= kFreshCalls) {
     const Rounds rounds(inquiry.job);
     find_mismatch(inquiry, rounds, findings);
     find_straggler(inquiry, rounds, findings);

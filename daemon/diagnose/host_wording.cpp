@@ -19,7 +19,8 @@ std::string doing(const ThreadEvidence& thread) {
     case Wait::file_write:
       return "is blocked writing " + file;
     case Wait::pipe:
-      return "is blocked on a pipe";
+      return thread.target.starts_with('/') ? "is blocked on the pipe " + thread.target
+                                            : "is blocked on a pipe";
     case Wait::socket:
     case Wait::listening_socket:
       return thread.target.empty() ? "is blocked on a socket" : "is blocked on the socket " + thread.target;

@@ -34,6 +34,13 @@ void order_by_stream_and_communicator(std::vector<Launch>& launches) {
   }
 }
 
+bool has_finished_all(const Rank& rank) {
+  return std::ranges::all_of(rank.communicators, [](const Communicator& view) {
+    return std::ranges::all_of(view.positions,
+                               [](const Position& each) { return each.completed >= each.issued; });
+  });
+}
+
 // A host that runs ahead enters a launch long before its turn, and that time is no stall.
 Time last_movement(const Launch& launch) {
   const Operation& own = launch.first();
@@ -82,6 +89,7 @@ std::vector<const Launch*> JobIndex::stalled(Time now, Duration least) const {
 
 std::vector<Launch> JobIndex::find_unfinished(const Rank& rank) const {
   std::vector<Launch> launches;
+  if (has_finished_all(rank)) return launches;
   for (const auto operations : launches_of(rank)) {
     if (std::ranges::any_of(operations, [this](const Operation& each) { return is_unfinished(each); })) {
       launches.push_back({.rank = &rank, .operations = operations});

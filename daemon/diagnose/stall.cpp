@@ -29,9 +29,9 @@ Kind kind_if_stuck(const Node& end) {
 void judge(const Inquiry& inquiry, NodeId id, const Rank& rank, Kind kind, std::vector<Awaited>& awaited,
            Findings& findings) {
   const Node& end = inquiry.graph[id];
-  // Once the operation is issued, an idle server or a busy CPU explains nothing.
+
   const Activity activity = kind == Kind::device_stuck
-                                ? occupation_of(rank)
+                                ? excuse_for_gpu_of(rank)
                                 : excuse_of(inquiry.job, rank, inquiry.policy, inquiry.now);
   if (activity.sign != Sign::none) findings.excuses.push_back({rank.rank, activity.sign});
   const Time since = std::max(end.since, last_own_progress(rank).value_or(end.since));

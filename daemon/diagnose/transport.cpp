@@ -94,6 +94,9 @@ void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findin
     observed |= end.operation->gpu_observed && inquiry.now - end.rank->observed_at < kStalePoller;
   }
   ranks = ascending(ranks);
+  for (const Operation& operation : first.launch->operations) {
+    since = std::max(since, last_arrival(inquiry.index, *first.rank, operation));
+  }
 
   if (!observed) {
     if (auto verdict = unknown_verdict(inquiry, ends, since, ranks)) {
@@ -108,11 +111,7 @@ void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findin
     return;
   }
   const auto severity = severity_of(inquiry, first, since, ranks, Sign::none);
-  if (!severity) return;
-  if (*severity == Severity::info) {
-    findings.verdicts.push_back(lately_moving(inquiry, ends, ranks));
-    return;
-  }
+  if (severity <= Severity::info) return;
   const Kind kind = creates_communicator(first.operation->type) ? Kind::init_stuck : Kind::transport_stuck;
   Verdict verdict = verdict_on(inquiry, ends, kind, *severity, restarted(inquiry, since, ranks, Sign::weak));
   if (first.launch->in_call()) {
@@ -144,7 +143,9 @@ void judge_unseen(const Inquiry& inquiry, NodeId id, Findings& findings) {
   std::vector<int> seen;
   for (const auto& [number, member] : inquiry.index.members(end.operation->comm))
     seen.push_back(member.rank->rank);
-  auto verdict = unknown_verdict(inquiry, {id}, end.since, seen);
+  const Node& waiter = inquiry.graph[inquiry.graph[end.waiters.front()].waiters.front()];
+  const Time arrival = last_arrival(inquiry.index, *waiter.rank, own_operation(waiter, end));
+  auto verdict = unknown_verdict(inquiry, {id}, std::max(end.since, arrival), seen);
   if (!verdict) return;
   verdict->missing_ranks = unseen_ranks(inquiry, *end.operation);
   verdict->summary =

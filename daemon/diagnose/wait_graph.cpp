@@ -28,6 +28,7 @@ class Builder {
   struct Meeting {
     NodeId node = 0;
     bool open = false;
+    Time root_arrived;  // Only from then are the other members awaited.
     std::vector<NodeId> arrived;
   };
 
@@ -133,11 +134,13 @@ class Builder {
     if (is_new) {
       const std::vector<Due> dues = attendance_.dues_for(kind, rank, operation);
       meeting.open = !dues.empty();
-      if (meeting.open) meeting.node = add({kind, nullptr, nullptr, &operation, graph_[waiter].since});
+      if (meeting.open) meeting.node = add({kind, nullptr, nullptr, &operation, Time::max()});
+      meeting.root_arrived = last_arrival(index_, rank, operation, true);
       for (const Due& due : dues) link(meeting.node, due);
     }
     if (meeting.open) {
-      graph_[meeting.node].since = std::min(graph_[meeting.node].since, graph_[waiter].since);
+      const Time since = std::max(graph_[waiter].since, meeting.root_arrived);
+      graph_[meeting.node].since = std::min(graph_[meeting.node].since, since);
       link(waiter, meeting.node, kind == NodeKind::meeting ? Certainty::firm : Certainty::presumed);
     } else if (kind == NodeKind::meeting) {
       meeting.arrived.push_back(waiter);

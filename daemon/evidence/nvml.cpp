@@ -76,6 +76,9 @@ model::GpuEvidence read_gpu(const std::string& library, const model::Gpu& gpu) {
   if (unsigned milliwatts = 0; nvml.query("nvmlDeviceGetPowerUsage", device, &milliwatts)) {
     evidence.power_watts = (milliwatts + 500) / 1000;
   }
+  if (unsigned milliwatts = 0; nvml.query("nvmlDeviceGetEnforcedPowerLimit", device, &milliwatts)) {
+    evidence.power_limit_watts = (milliwatts + 500) / 1000;
+  }
   if (unsigned long long errors = 0;
       nvml.query("nvmlDeviceGetTotalEccErrors", device, kUncorrectedErrors, kSinceDriverLoad, &errors)) {
     evidence.uncorrected_ecc_errors = errors;

@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Pace kSamplePace{250ms, 3s, 20};
+constexpr Pace kSamplePace{250ms, 10s, 20};
 constexpr std::size_t kMostOwnThreads = 32;
 
 bool lists(const std::vector<int>& numbers, int number) {

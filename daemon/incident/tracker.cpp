@@ -111,21 +111,34 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
   Watch& watch = watches_[job.info.key];
   const Verdict none;
   const Verdict& latest = verdict ? *verdict : none;
+  if (latest.kind != watch.latest_kind) watch.latest_kind_since = now;
   if (latest.kind != watch.latest_kind || latest.culprits != watch.latest_culprits) {
     watch.latest_kind = latest.kind;
     watch.latest_culprits = latest.culprits;
     watch.latest_since = now;
-    watch.straggling_since = latest.since;
   }
-  // A snapshot holds only the last operations, so the window of a straggler is kept here.
-  const bool is_brief = latest.kind == Kind::straggler &&
-                        now - watch.straggling_since < page_after_for(policy, job.info.page_after);
-  if (latest.kind != Kind::none && !is_brief) follow(watch, snapshot, job, policy, latest);
+  const Duration page_after = page_after_for(policy, job.info.page_after);
+  if (latest.kind != Kind::none && has_lasted(watch, latest, page_after, now))
+    follow(watch, snapshot, job, policy, latest);
 
   if (watch.incident && (has_ended(job) || now - watch.last_confirmed_at >= lingering_of(*watch.incident))) {
     resolve(watch, now);
   }
   for (const Excuse& excuse : latest.excuses) remember(watch.history, excuse.rank, excuse.sign, now);
+}
+
+bool Tracker::has_lasted(Watch& watch, const Verdict& verdict, Duration page_after, Time now) {
+  if (verdict.kind == Kind::straggler) {
+    // A snapshot holds only the last operations, so the window of a straggler is kept here.
+    if (std::exchange(watch.last_straggled_at, now) < now - page_after / 3)
+      watch.straggling_since = verdict.since;
+    return now - watch.straggling_since >= page_after;
+  }
+  // Ranks are read one after another, so one odd snapshot must never raise an alarm.
+  const bool is_graver = verdict.severity > (watch.incident ? watch.incident->severity : Severity::info);
+  if (verdict.proven || !is_graver || now - watch.latest_kind_since >= kSettle) return true;
+  watch.last_confirmed_at = now;
+  return false;
 }
 
 void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, const Policy& policy,

@@ -50,9 +50,13 @@ class Tracker {
     model::Kind latest_kind = model::Kind::none;
     std::vector<int> latest_culprits;
     model::Time latest_since;
+    model::Time latest_kind_since;
     model::Time straggling_since;
+    std::optional<model::Time> last_straggled_at;
   };
 
+  static bool has_lasted(Watch& watch, const model::Verdict& verdict, model::Duration page_after,
+                         model::Time now);
   void follow(Watch& watch, const model::Snapshot& snapshot, const model::Job& job,
               const model::Policy& policy, const model::Verdict& verdict);
   void adopt(Watch& watch, const model::Snapshot& snapshot, const model::Job& job,

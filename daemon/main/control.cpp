@@ -115,7 +115,7 @@ void Control::handle(const serve::Caller& caller, const std::string& request, co
 }
 
 void Control::after_tick(const std::vector<incident::Event>& events) {
-  runs_.record(watchdog_.state().snapshot, events);
+  runs_.record(watchdog_.state(), events);
   std::erase_if(deferred_, [this](const Deferred& deferred) {
     if (deferred.due_tick > watchdog_.state().health.ticks) return false;
     deferred.answer();

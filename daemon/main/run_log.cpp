@@ -12,10 +12,13 @@ namespace {
 
 constexpr std::size_t kMostNoticesPerRun = 32;
 constexpr std::chrono::minutes kKeptFor{1};
+// Stacks are read once an incident is open, and a printed report cannot be brought up to date.
+constexpr std::chrono::milliseconds kWaitForStacks{1200};
 
 }  // namespace
 
-void RunLog::record(const model::Snapshot& snapshot, const std::vector<incident::Event>& events) {
+void RunLog::record(const serve::NodeState& state, const std::vector<incident::Event>& events) {
+  const model::Snapshot& snapshot = state.snapshot;
   const model::Time now = snapshot.taken_at;
   std::erase_if(runs_, [now](const auto& entry) { return now - entry.second.last_seen_at > kKeptFor; });
   for (const model::Job& job : snapshot.jobs) {
@@ -25,11 +28,28 @@ void RunLog::record(const model::Snapshot& snapshot, const std::vector<incident:
   }
   for (const incident::Event& event : events) {
     if (event.incident->job.run_tag.empty()) continue;
-    std::deque<Notice>& notices = touch(event.incident->job, now).notices;
-    last_number_ = std::max<std::int64_t>(last_number_ + 1, now.time_since_epoch().count());
-    notices.push_back({last_number_, text_for(event)});
-    if (notices.size() > kMostNoticesPerRun) notices.pop_front();
+    const std::string& job_key = event.incident->job.key;
+    const auto held = awaiting_stacks_.extract(job_key);
+    if (is_alarming(event)) {
+      awaiting_stacks_.emplace(job_key, event);
+      continue;
+    }
+    if (held) announce(held.mapped(), now);
+    announce(event, now);
   }
+  std::erase_if(awaiting_stacks_, [&](const auto& entry) {
+    const auto& [job_key, event] = entry;
+    if (now - event.incident->captured_at < kWaitForStacks) return false;
+    announce({event.change, state.open_incidents.at(job_key)}, now);
+    return true;
+  });
+}
+
+void RunLog::announce(const incident::Event& event, model::Time now) {
+  std::deque<Notice>& notices = touch(event.incident->job, now).notices;
+  last_number_ = std::max<std::int64_t>(last_number_ + 1, now.time_since_epoch().count());
+  notices.push_back({last_number_, text_for(event)});
+  if (notices.size() > kMostNoticesPerRun) notices.pop_front();
 }
 
 const RunLog::Run* RunLog::find(unsigned uid, const std::string& tag) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/incident/tracker.h"
+#include "daemon/serve/node_state.h"
 
 namespace ncclwatch::main {
 
@@ -28,18 +29,20 @@ class RunLog {
 
   explicit RunLog(std::filesystem::path dump_dir) : dump_dir_(std::move(dump_dir)) {}
 
-  void record(const model::Snapshot& snapshot, const std::vector<incident::Event>& events);
+  void record(const serve::NodeState& state, const std::vector<incident::Event>& events);
 
   // Null if no job of that user has carried the tag lately.
   const Run* find(unsigned uid, const std::string& tag) const;
 
  private:
   Run& touch(const model::JobInfo& job, model::Time now);
+  void announce(const incident::Event& event, model::Time now);
   std::string text_for(const incident::Event& event) const;
 
   std::filesystem::path dump_dir_;
   std::map<std::pair<unsigned, std::string>, Run> runs_;  // By user and tag.
   std::int64_t last_number_ = 0;
+  std::map<std::string, incident::Event> awaiting_stacks_;  // By job.
 };
 
 }  // namespace ncclwatch::main

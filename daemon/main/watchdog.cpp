@@ -74,6 +74,8 @@ void Watchdog::attach_evidence(model::Job& job) {
   std::optional<model::Time> since = diagnose::evidence_wanted_since(job, settings_.policy, now);
   const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
   bool want_stacks = open && open->verdict.severity != Severity::info;
+  // Proof comes long before a job would count as held up.
+  if (want_stacks) since = since.value_or(open->opened_at);
   if (const auto asked = std::ranges::find(captures_, job.info.key, &Capture::job_key);
       asked != captures_.end()) {
     since = since.value_or(asked->asked_at);

@@ -51,6 +51,7 @@ struct Stack {
 struct GpuEvidence {
   std::optional<int> utilisation_percent;
   std::optional<int> power_watts;
+  std::optional<int> power_limit_watts;
   std::optional<std::uint64_t> uncorrected_ecc_errors;
   std::vector<std::string> xid_lines;  // This GPU's, since the rank began.
 };

@@ -24,7 +24,9 @@ BOOST_DESCRIBE_STRUCT(Gap, (), (what, reason))
 BOOST_DESCRIBE_STRUCT(ThreadEvidence, (),
                       (pid, tid, name, state, wait_channel, wait, target, mount, file_was_growing, cpu_cores))
 BOOST_DESCRIBE_STRUCT(Stack, (), (pid, tid, native, python))
-BOOST_DESCRIBE_STRUCT(GpuEvidence, (), (utilisation_percent, power_watts, uncorrected_ecc_errors, xid_lines))
+BOOST_DESCRIBE_STRUCT(GpuEvidence, (),
+                      (utilisation_percent, power_watts, power_limit_watts, uncorrected_ecc_errors,
+                       xid_lines))
 BOOST_DESCRIBE_STRUCT(ExitEvidence, (), (code, signal, oom_killed))
 BOOST_DESCRIBE_STRUCT(RankEvidence, (),
                       (sampled_at, window, stopped, frozen, in_debugger, own_threads, children,

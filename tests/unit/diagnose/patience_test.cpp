@@ -52,6 +52,26 @@ TEST(Timers, DoNotCountTimeThatAnOperationSpentInTheQueue) {
   EXPECT_EQ(scene.after(11s), "warning host_stuck 1");
 }
 
+TEST(Timers, StartAfreshWhenTheLastMemberArrives) {
+  for (const std::string operation : {"AllGather 8 f32", "Init", "Destroy"}) {
+    Scene scene(2, "1: sleep 1h\n*: " + operation);
+    // Rank 1 is through, and rank 0 is not yet seen to be.
+    Rank& waiter = scene.job.ranks[0];
+    waiter.operations[0].completed_at.reset();
+    if (lane_of(waiter.operations[0].type) == Lane::host_call) waiter.operations[0].returned_at.reset();
+    waiter.communicators[0].positions[0].completed = 0;
+    EXPECT_EQ(scene.after(1s), "healthy") << operation;
+    EXPECT_THAT(scene.after(61s), testing::StartsWith("critical")) << operation;
+  }
+}
+
+TEST(Timers, RunForABroadcastsReceiversOnlyOnceItsRootHasCome) {
+  const Scene scene(
+      3, "2: block\n0: sleep 1h\n0,1: Broadcast 9999999 f32 peer=0\n1: Broadcast 9999999 f32 peer=0");
+  EXPECT_THAT(scene.after(1s), testing::Not(testing::HasSubstr("stuck")));
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 2");
+}
+
 TEST(Timers, WaitALittleForEvidenceAndThenDoWithout) {
   Scene scene = waiting_for_rank_1();
   scene.job.ranks[1].evidence.reset();
@@ -85,6 +105,7 @@ TEST(Waiting, WeakSignsExcuseItUpToTheCeiling) {
   for (const Change change : std::initializer_list<Change>{
            [](RankEvidence& evidence) { evidence.own_threads[0].cpu_cores = 1; },
            [](RankEvidence& evidence) { evidence.children_cpu_cores = 1; },
+           [](RankEvidence& evidence) { evidence.gpu = {100, 600, 700}; },
            [](RankEvidence& evidence) { evidence.own_threads[0].file_was_growing = true; }}) {
     Scene scene = waiting_for_rank_1();
     change(scene.evidence(1));
@@ -97,6 +118,7 @@ TEST(Waiting, PollingLoggingAndSpinningExcuseNothing) {
   for (const Change change : std::initializer_list<Change>{
            [](RankEvidence& evidence) { evidence.own_threads[0].cpu_cores = 0.01; },
            [](RankEvidence& evidence) { evidence.io_bytes_per_second = 1000; },
+           [](RankEvidence& evidence) { evidence.gpu = {100, 118, 700}; },
            [](RankEvidence& evidence) { evidence.children = {{.wait = Wait::listening_socket}}; },
            [](RankEvidence& evidence) {
              evidence.own_threads[0].cpu_cores = 1;

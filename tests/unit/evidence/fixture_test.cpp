@@ -193,6 +193,7 @@ TEST(Nvml, ReadsAGpuAndLetsGoOfTheDriver) {
   const model::GpuEvidence gpu = read_gpu(NVML_STAND_IN, {.pci_bus_id = "0000:3B:00.0"});
   EXPECT_EQ(gpu.utilisation_percent, 100);
   EXPECT_EQ(gpu.power_watts, 118);
+  EXPECT_EQ(gpu.power_limit_watts, 700);
   EXPECT_EQ(gpu.uncorrected_ecc_errors, 2);
   EXPECT_EQ(read_gpu(NVML_STAND_IN, {.uuid = "GPU-no-ecc"}).uncorrected_ecc_errors, std::nullopt);
   EXPECT_THROW(read_gpu(NVML_STAND_IN, {.uuid = "GPU-lost"}), std::runtime_error);

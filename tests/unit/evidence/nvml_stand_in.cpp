@@ -56,6 +56,11 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t /*device*/, nvmlUtilizat
   return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t /*device*/, unsigned* limit) {
+  *limit = 700'000;
+  return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t /*device*/, unsigned* power) {
   *power = 117'800;
   return NVML_SUCCESS;

@@ -67,6 +67,13 @@ TEST_F(TrackerTest, AShortWaitIsNoIncident) {
   EXPECT_THAT(watch(recovered(), 100s), IsEmpty());
 }
 
+TEST_F(TrackerTest, OneOddSnapshotRaisesNoAlarm) {
+  elapsed = 1h;
+  EXPECT_THAT(watch(Scene(3, kRank1Late), 200ms), IsEmpty());
+  EXPECT_THAT(watch(recovered(), 1s), IsEmpty());
+  EXPECT_THAT(watch(Scene(3, kRank1Late), 500ms), ElementsAre("critical host_stuck 1, alert"));
+}
+
 TEST_F(TrackerTest, TheClockRestartsWhenACheckpointEnds) {
   Scene scene(3, kRank1Late);
   scene.evidence(1).io_bytes_per_second = 1e6;
