@@ -1,0 +1,1 @@
+"""What each check starts, and how it judges. These see the product from outside."""

@@ -1,0 +1,1 @@
+"""The programs that the checks start as ranks."""
