@@ -82,7 +82,7 @@ Activity occupation_of(const Rank& rank) {
 
 Activity excuse_of(const Job& job, const Rank& rank, const Policy& policy, Time now) {
   if (Activity occupation = occupation_of(rank); occupation.sign != Sign::none) return occupation;
-  if (is_stopped(rank)) return {};
+  if (rank.exited_at || is_stopped(rank)) return {};
   if (job.info.server) return {Sign::strong, "is a server with no request to run"};
   if (rank.evidence) {
     if (Activity weak = weak_sign_in(*rank.evidence); weak.sign != Sign::none) return weak;
@@ -102,22 +102,22 @@ Activity excuse_for_gpu_of(const Rank& rank) {
   return occupation.sign != Sign::none ? occupation : gpu_work_of(rank);
 }
 
-std::optional<Time> last_own_progress(const Rank& rank) {
+std::optional<Time> last_own_completion(const Rank& rank) {
   std::optional<Time> latest;
-  std::vector<CommId> side;
   for (const Communicator& view : rank.communicators) {
-    if (is_side_communicator(rank, view)) {
-      side.push_back(view.id);
-    } else {
-      latest = std::max(latest, view.last_progress_at);
-    }
-  }
-  for (const Operation& operation : rank.operations) {
-    if (std::ranges::find(side, operation.comm) == side.end()) {
-      latest = std::max(latest, std::optional(operation.entered_at));
-    }
+    if (!is_side_communicator(rank, view)) latest = std::max(latest, view.last_progress_at);
   }
   return latest;
+}
+
+std::optional<Time> last_own_progress(const Rank& rank) {
+  const auto last_call =
+      std::find_if(rank.operations.rbegin(), rank.operations.rend(), [&rank](const Operation& operation) {
+        const Communicator* view = find_communicator(rank, operation.comm);
+        return view == nullptr || !is_side_communicator(rank, *view);
+      });
+  if (last_call == rank.operations.rend()) return last_own_completion(rank);
+  return std::max({last_own_completion(rank), std::optional(last_call->entered_at), last_call->returned_at});
 }
 
 }  // namespace ncclwatch::diagnose

@@ -26,6 +26,8 @@ Activity excuse_of(const Job& job, const Rank& rank, const Policy& policy, Time 
 // Once the operation is issued, being an idle server or using the CPU explains nothing.
 Activity excuse_for_gpu_of(const Rank& rank);
 
+// When an operation of its own threads last finished; and when one last finished or was issued.
+std::optional<Time> last_own_completion(const Rank& rank);
 std::optional<Time> last_own_progress(const Rank& rank);
 
 }  // namespace ncclwatch::diagnose

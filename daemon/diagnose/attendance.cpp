@@ -95,13 +95,18 @@ Attendance::Attendance(const JobIndex& index) : index_(index) {
 std::vector<Due> Attendance::dues_for(NodeKind kind, const Rank& rank, const Operation& operation) const {
   const Counterparts counterparts = counterparts_of(index_, rank, operation);
   std::vector<Due> dues;
+  std::vector<Due> left_while_waiting;
   for (const Member& member : counterparts.members) {
     const std::optional<Due> due = due_from(member, kind, operation, counterparts.channel);
     if (!due) continue;
     // Until the root arrives, no other member is sure to be needed.
     if (has_root(operation) && member.view->rank == operation.peer) return {*due};
-    dues.push_back(*due);
+    const bool had_issued = position_in(*member.view, counterparts.channel).issued >= operation.seq &&
+                            member.view->state != CommState::failed;
+    (due->kind == NodeKind::departed && had_issued ? left_while_waiting : dues).push_back(*due);
   }
+  // While others have yet to arrive, one that left after issuing the operation was only a waiter.
+  if (dues.empty()) dues = left_while_waiting;
   if (has_root(operation) && !index_.members(operation.comm).contains(operation.peer)) {
     return {{NodeKind::unseen}};
   }

@@ -16,6 +16,17 @@ Time restarted(const Inquiry& inquiry, Time since, const std::vector<int>& ranks
 std::optional<Severity> severity_of(const Inquiry& inquiry, const Node& end, Time since,
                                     const std::vector<int>& ranks, Sign sign);
 
+// Ranks run into one stall moments apart, so a warning of about a page's age belongs to it. A later
+// one is a bystander in a slow step. For anything with a `severity` and a `since`.
+template <typename Finding>
+void drop_later_warnings(std::vector<Finding>& findings) {
+  const auto page = std::ranges::find(findings, Severity::critical, &Finding::severity);
+  if (page == findings.end()) return;
+  std::erase_if(findings, [limit = page->since + kConfirm](const Finding& each) {
+    return each.severity == Severity::warning && each.since > limit;
+  });
+}
+
 // A verdict on the waits that lead to `ends`, with what all kinds have in common filled in.
 Verdict verdict_on(const Inquiry& inquiry, const NodeIds& ends, Kind kind, Severity severity, Time since);
 

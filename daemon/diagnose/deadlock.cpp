@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "daemon/diagnose/activity.h"
 #include "daemon/diagnose/clock.h"
 #include "daemon/diagnose/pattern.h"
 
@@ -106,6 +107,19 @@ void word(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty,
   verdict.next_step = "create and split process groups on every rank, members or not, and in one order";
 }
 
+// The ranks that are only presumed to wait, and that may as well be at work with an operation posted.
+std::vector<Excuse> doubts_about(const Inquiry& inquiry, const NodeIds& knot) {
+  std::vector<Excuse> excuses;
+  for (const NodeId id : knot) {
+    const Node& node = inquiry.graph[id];
+    if (node.kind != NodeKind::host || inquiry.graph[node.edges.front().to].launch->in_call()) continue;
+    if (node.rank->evidence && node.rank->evidence->waits_for_gpu) continue;
+    const Sign sign = excuse_of(inquiry.job, *node.rank, inquiry.policy, inquiry.now).sign;
+    if (sign != Sign::none) excuses.push_back({node.rank->rank, sign});
+  }
+  return excuses;
+}
+
 void judge(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty, Findings& findings) {
   const WaitGraph& graph = inquiry.graph;
   const std::map<int, NodeId> blocked = blocked_launches(graph, knot);
@@ -127,14 +141,23 @@ void judge(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty, Fin
   }
   const Time moved = restarted(inquiry, since, ranks, Sign::weak);
   const bool proven = certainty == Certainty::firm && is_seen && observed - moved >= kConfirm;
+  Sign sign = Sign::none;
+  std::vector<int> excused;
+  for (const Excuse& excuse : doubts_about(inquiry, knot)) {
+    sign = std::max(sign, excuse.sign);
+    excused.push_back(excuse.rank);
+    findings.excuses.push_back(excuse);
+  }
   const auto severity =
-      proven ? Severity::critical : severity_of(inquiry, graph[launches.front()], since, ranks, Sign::none);
+      proven ? Severity::critical : severity_of(inquiry, graph[launches.front()], since, ranks, sign);
   if (!severity) return;
   if (*severity == Severity::info) {
-    findings.verdicts.push_back(lately_moving(inquiry, launches, ranks));
+    findings.verdicts.push_back(
+        lately_moving(inquiry, launches, excused.empty() ? ranks : ascending(excused)));
     return;
   }
-  Verdict verdict = verdict_on(inquiry, launches, Kind::deadlock, *severity, moved);
+  Verdict verdict =
+      verdict_on(inquiry, launches, Kind::deadlock, *severity, sign == Sign::none ? moved : since);
   verdict.proven = proven;
   word(inquiry, knot, certainty, blocked, verdict);
   findings.verdicts.push_back(std::move(verdict));

@@ -9,7 +9,7 @@
 namespace ncclwatch::diagnose {
 namespace {
 
-// Ranks that leave this close together left for one reason, not because of each other.
+// Ranks that leave alike and this close together left for one reason, not because of each other.
 constexpr Duration kTogether = std::chrono::milliseconds(250);
 
 struct Leaver {
@@ -48,6 +48,12 @@ std::vector<Leaver> causes_of(const Inquiry& inquiry, const Leaver& leaver) {
   return causes;
 }
 
+// Nothing for a rank that is still running, or whose exit was not observed.
+std::pair<std::optional<int>, std::optional<int>> manner_of(const Rank& rank) {
+  if (!rank.evidence || !rank.evidence->exit) return {};
+  return {rank.evidence->exit->code, rank.evidence->exit->signal};
+}
+
 std::vector<Leaver> first_to_leave(const Inquiry& inquiry, std::vector<Leaver> leavers) {
   std::vector<Leaver> first;
   std::set<const Rank*> seen;
@@ -62,9 +68,12 @@ std::vector<Leaver> first_to_leave(const Inquiry& inquiry, std::vector<Leaver> l
   if (first.empty()) return first;
   std::ranges::sort(first, {}, &Leaver::left_at);
   // A rank that never called NCCL cannot have been brought down through it.
-  const Time limit = first.front().left_at + kTogether;
-  std::erase_if(
-      first, [limit](const Leaver& each) { return each.left_at > limit && !each.rank->operations.empty(); });
+
+  std::erase_if(first, [earliest = first.front()](const Leaver& each) {
+    const bool together =
+        each.left_at - earliest.left_at <= kTogether && manner_of(*each.rank) == manner_of(*earliest.rank);
+    return !together && !each.rank->operations.empty();
+  });
   return first;
 }
 

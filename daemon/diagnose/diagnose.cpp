@@ -52,14 +52,14 @@ Findings apply_rules(const Inquiry& inquiry) {
   return findings;
 }
 
-// The gravest; then one with proof; then the kind that is more often the cause of the others.
+// One with proof; then a fault before a healthy wait; then the kind that is more often the cause.
 std::optional<Verdict> best_of(std::vector<Verdict> verdicts) {
   // A rank seen at work explains a wait better than ranks that cannot be seen.
   if (std::ranges::find(verdicts, Kind::waiting, &Verdict::kind) != verdicts.end()) {
     std::erase_if(verdicts, [](const Verdict& verdict) { return verdict.kind == Kind::unknown; });
   }
+  drop_later_warnings(verdicts);
   const auto best = std::ranges::min_element(verdicts, {}, [](const Verdict& verdict) {
-    // Ranks stall moments apart, so a warning and a page are the same stall at different ages.
     const bool is_proof = verdict.proven && verdict.severity == Severity::critical;
     return std::tuple(!is_proof, verdict.severity == Severity::info, verdict.kind, verdict.since);
   });

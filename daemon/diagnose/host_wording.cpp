@@ -74,6 +74,10 @@ const ThreadEvidence& telling_thread(const RankEvidence& evidence) {
 }  // namespace
 
 HostWording describe_stuck_host(const Rank& rank) {
+  if (rank.exited_at) {
+    return {"has exited", "it is the likeliest of the ranks outside the communicator",
+            fmt::format("read the end of rank {}'s log", rank.rank)};
+  }
   if (!rank.evidence || rank.evidence->own_threads.empty()) {
     return {"shows no progress in NCCL", "its process was not observed",
             fmt::format("look at pid {} on {}, for instance with py-spy dump", rank.pid, rank.node)};

@@ -121,10 +121,14 @@ const Call& first_unmatched(const Calls& calls, const Side& other, bool with_red
   return calls.front();
 }
 
-std::string advice_for(const Operation& odd, const Operation& usual) {
+std::string advice_for(const Operation& odd, const Operation& usual, const Rank& usual_rank) {
   const Signature one = signature_of(odd, true);
   const Signature other = signature_of(usual, true);
-  if (one.type != other.type) {
+  // A call that the others make too, only at another position, was not given wrong arguments.
+  const bool is_misplaced = std::ranges::any_of(usual_rank.operations, [&](const Operation& each) {
+    return each.comm == odd.comm && signature_of(each, true) == one;
+  });
+  if (one.type != other.type || (is_misplaced && one.bytes != other.bytes)) {
     return "look for a collective that only some ranks reach: behind a rank check, in a skipped layer, or "
            "after a "
            "caught error";
@@ -133,9 +137,7 @@ std::string advice_for(const Operation& odd, const Operation& usual) {
     return "pin the tensor's dtype at that call";
   }
   if (one.bytes != other.bytes) {
-    return "pad the tensor to one shape on all ranks; if the sizes belong to different calls, a rank skipped "
-           "or "
-           "added one";
+    return "pad the tensor to one shape on all ranks, or fix its shape";
   }
   if (one.root != other.root) return "pass the same root (src or dst) on every rank";
   return "pass the same reduction on every rank, and distrust the results since that call";
@@ -180,7 +182,8 @@ Verdict verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool
   verdict.summary = fmt::format("{} called {} where {} called {}", name_ranks(odd.ranks),
                                 describe(odd.operation), name_ranks(usual.ranks), describe(usual.operation));
   verdict.proof = "NCCL pairs these calls, so the job hangs or its results are wrong; " + explain(blame);
-  verdict.next_step = advice_for(odd.operation, usual.operation);
+  verdict.next_step =
+      advice_for(odd.operation, usual.operation, *find_rank(inquiry.job.ranks, usual.ranks.front()));
   NodeIds waits;
   for (NodeId id = 0; id < inquiry.graph.size(); ++id) {
     const Node& node = inquiry.graph[id];
@@ -215,7 +218,9 @@ void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findi
     const bool is_stalled = std::ranges::any_of(
         inquiry.stalled, [comm](const Launch* launch) { return launch->first().comm == comm; });
     const Time latest = latest_entry(round);
-    if (!is_stalled && inquiry.now - latest > inquiry.policy.page_after) continue;
+    const bool is_over =
+        std::ranges::all_of(round, [](const Call& call) { return call.operation->completed_at.has_value(); });
+    if ((is_over || !is_stalled) && inquiry.now - latest > inquiry.policy.page_after) continue;
 
     const std::vector<Calls> ranks = widen(round);
     for (const Call& call : ranks.front()) compared.insert(call.operation);

@@ -34,10 +34,13 @@ void judge(const Inquiry& inquiry, NodeId id, const Rank& rank, Kind kind, std::
                                 ? excuse_for_gpu_of(rank)
                                 : excuse_of(inquiry.job, rank, inquiry.policy, inquiry.now);
   if (activity.sign != Sign::none) findings.excuses.push_back({rank.rank, activity.sign});
-  const Time since = std::max(end.since, last_own_progress(rank).value_or(end.since));
+  // A host can go on issuing for a long time behind a GPU that has stopped.
+  const auto progress = kind == Kind::device_stuck ? last_own_completion(rank) : last_own_progress(rank);
+  const Time since = std::max(end.since, progress.value_or(end.since));
   if (const auto severity = severity_of(inquiry, end, since, {rank.rank}, activity.sign)) {
-    awaited.push_back(
-        {id, &rank, *severity == Severity::info ? Kind::waiting : kind, *severity, since, activity});
+    const Sign last_excuse = activity.sign == Sign::weak ? Sign::strong : Sign::weak;
+    awaited.push_back({id, &rank, *severity == Severity::info ? Kind::waiting : kind, *severity,
+                       restarted(inquiry, since, {rank.rank}, last_excuse), activity});
   }
 }
 
@@ -81,6 +84,7 @@ void word_host(const Inquiry& inquiry, const Awaited& first, Verdict& verdict) {
 
 Verdict verdict_for(const Inquiry& inquiry, std::vector<Awaited> group) {
   std::ranges::stable_sort(group, std::greater(), &Awaited::severity);
+  drop_later_warnings(group);
   NodeIds ends;
   std::vector<int> ranks;
   for (const Awaited& each : group) {
@@ -93,9 +97,7 @@ Verdict verdict_for(const Inquiry& inquiry, std::vector<Awaited> group) {
     word_waiting(inquiry, group, verdict);
     return verdict;
   }
-  const Sign last_excuse = first.activity.sign == Sign::weak ? Sign::strong : Sign::weak;
-  Verdict verdict = verdict_on(inquiry, ends, first.kind, first.severity,
-                               restarted(inquiry, first.since, {first.rank->rank}, last_excuse));
+  Verdict verdict = verdict_on(inquiry, ends, first.kind, first.severity, first.since);
   verdict.culprits = ascending(ranks);
   if (first.kind == Kind::device_stuck) {
     word_device(*first.rank, verdict);
@@ -105,50 +107,85 @@ Verdict verdict_for(const Inquiry& inquiry, std::vector<Awaited> group) {
   return verdict;
 }
 
-// A communicator smaller than the job lacks members, and any rank outside it might be one. Those
-// that are not themselves waiting are judged, but named only if they are just as many as are lacking.
-void judge_joining(const Inquiry& inquiry, NodeId id, std::vector<Awaited>& awaited, Findings& findings) {
-  const Node& end = inquiry.graph[id];
-  const Members& members = inquiry.index.members(end.operation->comm);
-  const auto absent = static_cast<std::size_t>(members.begin()->second.view->size) - members.size();
-  std::vector<int> free_ranks;
-  std::vector<Awaited> judged;
-  for (const Rank& rank : inquiry.job.ranks) {
-    const bool is_waiting = std::ranges::find(inquiry.stalled, &rank, &Launch::rank) != inquiry.stalled.end();
-    if (find_communicator(rank, end.operation->comm) != nullptr) continue;
-    if (is_waiting && occupation_of(rank).sign == Sign::none) continue;
-    free_ranks.push_back(rank.rank);
-    judge(inquiry, id, rank, Kind::init_stuck, judged, findings);
-  }
-  if (judged.size() < free_ranks.size()) return;
+std::optional<bool> exited_cleanly(const Rank& rank) {
+  if (!rank.exited_at || !rank.evidence || !rank.evidence->exit) return std::nullopt;
+  return rank.evidence->exit->code == 0;
+}
 
-  const bool sees_all = static_cast<int>(inquiry.job.ranks.size()) >= inquiry.job.info.world_size;
-  if (sees_all && free_ranks.size() == absent) {
-    awaited.insert(awaited.end(), judged.begin(), judged.end());
-    return;
+// Stalled in an operation of its own, so that its absence says nothing about it.
+bool is_held_up(const Inquiry& inquiry, const Rank& rank) {
+  return std::ranges::find(inquiry.stalled, &rank, &Launch::rank) != inquiry.stalled.end() &&
+         occupation_of(rank).sign == Sign::none &&
+         last_own_progress(rank) <= inquiry.now - inquiry.policy.stall_after;
+}
+
+// The likeliest of the ranks outside a new communicator to be its `absent` members.
+std::vector<const Rank*> suspects_for(const Inquiry& inquiry, CommId comm, std::size_t absent) {
+  std::vector<const Rank*> crashed;
+  std::vector<const Rank*> finished;
+  std::vector<const Rank*> free;
+  for (const Rank& rank : inquiry.job.ranks) {
+    if (find_communicator(rank, comm) != nullptr || is_held_up(inquiry, rank)) continue;
+    const std::optional<bool> clean = exited_cleanly(rank);
+    if (clean == false) crashed.push_back(&rank);
+    (clean == true ? finished : free).push_back(&rank);
   }
-  if (std::ranges::find(judged, Kind::waiting, &Awaited::kind) != judged.end()) {
-    std::ranges::copy_if(judged, std::back_inserter(awaited),
-                         [](const Awaited& each) { return each.kind == Kind::waiting; });
-    return;
-  }
-  // Another node may hold the absent ranks, and this one cannot tell what they are doing.
-  if (!sees_all) {
-    judge_unseen(inquiry, id, findings);
-    return;
-  }
+  if (crashed.size() == absent) return crashed;
+  const auto is_outside_and_alive = [comm](const Rank& rank) {
+    return !rank.exited_at && find_communicator(rank, comm) == nullptr;
+  };
+  const bool must_be_among_finished =
+      static_cast<std::size_t>(std::ranges::count_if(inquiry.job.ranks, is_outside_and_alive)) < absent;
+  if (must_be_among_finished) free.insert(free.end(), finished.begin(), finished.end());
+  return free;
+}
+
+void report_unattributed(const Inquiry& inquiry, NodeId id, const std::vector<int>& suspects,
+                         std::size_t absent, Findings& findings) {
+  const Node& end = inquiry.graph[id];
   Time since = end.since;
-  for (const Awaited& each : judged) since = std::max(since, each.since);
-  const auto severity = severity_of(inquiry, end, since, free_ranks, Sign::none);
+  std::vector<int> everyone;
+  for (const Rank& rank : inquiry.job.ranks) {
+    since = std::max(since, last_own_progress(rank).value_or(since));
+    everyone.push_back(rank.rank);
+  }
+  const auto severity = severity_of(inquiry, end, since, everyone, Sign::none);
   if (severity <= Severity::info) return;
   Verdict verdict = verdict_on(inquiry, {id}, Kind::init_stuck, *severity, since);
   verdict.summary =
-      fmt::format("{} of a new communicator's {} members never called {}, and NCCL does not say which",
-                  absent, absent + members.size(), name_of(end.operation->type));
-  verdict.proof = free_ranks.empty() ? "every other rank is itself waiting"
-                                     : "outside it, and showing no progress: " + name_ranks(free_ranks);
+      fmt::format("{} of a new communicator's members never called {}, and NCCL does not say which", absent,
+                  name_of(end.operation->type));
+  verdict.proof = suspects.empty() ? "every other rank is itself waiting"
+                                   : "outside it, and showing no progress: " + name_ranks(suspects);
   verdict.next_step = "check that every member creates its process groups, and all in the same order";
   findings.verdicts.push_back(std::move(verdict));
+}
+
+// A communicator smaller than the job lacks members, and any rank outside it might be one. The
+// likely ones are judged, but named only if they are just as many as are lacking.
+void judge_joining(const Inquiry& inquiry, NodeId id, std::vector<Awaited>& awaited, Findings& findings) {
+  const CommId comm = inquiry.graph[id].operation->comm;
+  const Members& members = inquiry.index.members(comm);
+  const auto absent = static_cast<std::size_t>(members.begin()->second.view->size) - members.size();
+  std::vector<int> suspects;
+  std::vector<Awaited> judged;
+  for (const Rank* rank : suspects_for(inquiry, comm, absent)) {
+    suspects.push_back(rank->rank);
+    judge(inquiry, id, *rank, Kind::init_stuck, judged, findings);
+  }
+  if (judged.size() < suspects.size()) return;
+
+  const auto is_working = [](const Awaited& each) { return each.kind == Kind::waiting; };
+  const bool sees_all = std::ssize(inquiry.job.ranks) >= inquiry.job.info.world_size;
+  if (sees_all && suspects.size() == absent) {
+    awaited.insert(awaited.end(), judged.begin(), judged.end());
+  } else if (std::ranges::any_of(judged, is_working)) {
+    std::ranges::copy_if(judged, std::back_inserter(awaited), is_working);
+  } else if (sees_all) {
+    report_unattributed(inquiry, id, ascending(suspects), absent, findings);
+  } else {
+    judge_unseen(inquiry, id, findings);
+  }
 }
 
 }  // namespace

@@ -41,6 +41,8 @@ bool straggles(const Tally& tally, Duration span, Time recently) {
 }  // namespace
 
 void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& findings) {
+  // A server's ranks wait for whichever of them takes the requests.
+  if (inquiry.job.info.server) return;
   const Time window_start = inquiry.now - inquiry.policy.page_after;
   const auto arrival = [](const Call& call) { return *call.operation->started_at; };
   const auto is_over = [](const Call& call) {
@@ -49,15 +51,18 @@ void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& find
   std::map<int, Tally> tallies;
   Time earliest = inquiry.now;
   for (const Round round : rounds) {
-    if (!needs_all_members(round.front().operation->type) || !std::ranges::all_of(round, is_over)) continue;
+    if (!std::ranges::all_of(round, is_over)) continue;
     const auto [first, last] = std::ranges::minmax(round, {}, arrival);
     if (arrival(last) < window_start) continue;
     earliest = std::min(earliest, arrival(first));
     if (arrival(last) - arrival(first) < kLate) continue;
+    const Duration first_waited = *first.operation->completed_at - arrival(first);
     for (const Call& call : round) {
       Tally& tally = tallies[call.rank->rank];
-      tally.waited += arrival(last) - arrival(call);
-      if (const Duration lateness = arrival(call) - arrival(first); lateness >= kLate) {
+      // A sender or a root may finish without the others, and then nobody was kept waiting.
+      tally.waited += std::min(arrival(last), *call.operation->completed_at) - arrival(call);
+      const Duration lateness = arrival(call) - arrival(first);
+      if (lateness >= kLate && first_waited >= lateness / 2) {
         tally.add_late(*call.operation, lateness);
       }
     }

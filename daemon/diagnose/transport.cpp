@@ -9,6 +9,8 @@ namespace {
 // A poller that has been silent for this long may have missed the completion.
 constexpr Duration kStalePoller = std::chrono::seconds(2);
 
+constexpr int kMostRanksListed = 1 << 20;
+
 // The ends that are in the same operation as the first.
 NodeIds same_operation(const WaitGraph& graph, NodeIds ends) {
   const Operation& first = *graph[ends.front()].operation;
@@ -126,7 +128,8 @@ void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findin
 std::vector<int> unseen_ranks(const Inquiry& inquiry, const Operation& operation) {
   const Members& members = inquiry.index.members(operation.comm);
   const int world_size = inquiry.job.info.world_size;
-  if (members.empty() || members.begin()->second.view->size != world_size) return {};
+  if (world_size > kMostRanksListed || members.empty() || members.begin()->second.view->size != world_size)
+    return {};
   if (lane_of(operation.type) == Lane::send || lane_of(operation.type) == Lane::recv) return {operation.peer};
   std::vector<int> ranks;
   for (int rank = 0; rank < world_size; ++rank) {

@@ -43,7 +43,11 @@ bool supersedes(const Verdict& next, const Verdict& current) {
   }
   if (next.kind == Kind::rank_gone && current.severity != Severity::info) {
     // The victims of a hang time out or are killed, and must not take the blame for it.
-    return std::ranges::find_first_of(next.culprits, current.culprits) != next.culprits.end();
+    const auto has_left = [&next](const std::vector<int>& ranks) {
+      return std::ranges::find_first_of(next.culprits, ranks) != next.culprits.end();
+    };
+    const bool was_waiting = std::ranges::any_of(current.waiting, has_left, &Party::ranks);
+    return has_left(current.culprits) || (current.severity == Severity::warning && !was_waiting);
   }
   if (next.kind == Kind::waiting && current.kind == Kind::waiting) {
     // The awaited ranks arrive one by one.
@@ -52,10 +56,12 @@ bool supersedes(const Verdict& next, const Verdict& current) {
   return current.severity != Severity::critical || next.severity == Severity::critical;
 }
 
-// A straggler and a stall are different matters, and so are a page and the healthy wait after it.
+// Different matters: a straggler and a stall; a mismatch that the job outlived and a later fault;
+// a page and the healthy wait after it.
 bool ends_incident(const Verdict& next, const Incident& incident) {
   if ((next.kind == Kind::straggler) != (incident.verdict.kind == Kind::straggler)) return true;
-  if (incident.verdict.kind == Kind::mismatch) return next.kind != Kind::mismatch && next.proven;
+  if (incident.verdict.kind == Kind::mismatch)
+    return next.kind != Kind::mismatch && next.severity != Severity::info;
   return incident.severity == Severity::critical && next.kind == Kind::waiting;
 }
 
@@ -158,12 +164,12 @@ void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, con
     return;
   }
 
-  if (watch.incident->verdict.kind != Kind::mismatch || verdict.severity != Severity::info) {
+  if (watch.incident->verdict.kind != Kind::mismatch || verdict.kind == Kind::mismatch)
     watch.last_confirmed_at = now;
-  }
   if (supersedes(verdict, watch.incident->verdict)) {
     adopt(watch, snapshot, job, policy, verdict);
-  } else if (verdict.severity > watch.incident->severity && now - watch.latest_since >= policy.page_hold) {
+  } else if (verdict.severity > watch.incident->severity &&
+             now - watch.incident->verdict.since >= page_after_for(policy, job.info.page_after)) {
     // The first conclusion stands, but the job is as stuck as the later one says.
     Incident incident = *watch.incident;
     incident.severity = incident.verdict.severity = verdict.severity;

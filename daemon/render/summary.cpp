@@ -81,8 +81,8 @@ std::string waiting(const Incident& incident) {
   const Verdict& verdict = incident.verdict;
   Clauses clauses;
   for (const CycleStep& step : verdict.cycle) {
-    clauses.push_back(
-        fmt::format("rank {} for rank {} in {}", step.rank, step.waits_for, describe(step.operation)));
+    clauses.push_back(fmt::format("rank {} for rank {} in {} on {:.6}", step.rank, step.waits_for,
+                                  describe(step.operation), to_string(step.operation.comm)));
   }
   if (!clauses.empty()) return join_some(clauses, 3);
   for (const Party& party : verdict.waiting) {

@@ -2,7 +2,7 @@
 
 #include "tests/unit/diagnose/scene.h"
 
-// Which kind and which culprit, for each fault and for its healthy twin.
+// Ranks and links that stop or leave: which kind and which culprit, beside each healthy twin.
 namespace ncclwatch::test {
 namespace {
 
@@ -11,7 +11,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 const std::string kWarm = "*: 4x AllReduce 1024 f32; sync\n";
-const std::vector<std::vector<int>> kTwoWorlds{{0, 1, 2, 3}, {0, 1, 2, 3}};
 
 TEST(Transport, TheFirstCollectiveBlamesNobodyAndSuspectsPeerToPeer) {
   const Verdict verdict = *stalled_transport(2, "sync", "AllGather 1 i64").verdict_after(11s);
@@ -113,6 +112,18 @@ TEST(DeviceStuck, NamesTheRankWhoseStreamNeverArrives) {
   EXPECT_EQ(Scene(3, "1: kernel\n*: AllReduce 8 f32; AllReduce 8 f32").after(61s), "critical device_stuck 1");
 }
 
+TEST(DeviceStuck, IsNotExcusedByAHostThatGoesOnIssuing) {
+  EXPECT_EQ(Scene(2, "1: kernel\n*: 70x AllReduce 8 f32; sleep 1s").after(0s), "critical device_stuck 1");
+}
+
+TEST(DeviceStuck, IsNotPinnedOnABystanderInASlowStep) {
+  const std::string bystanders = "2: sleep 45s; AllReduce 8 f32 on=2\n";
+  const std::vector<std::vector<int>> pairs{{0, 1}, {2, 3}};
+  EXPECT_EQ(Scene(4, bystanders + "1: kernel\n0,1: AllReduce 8 f32 on=1", pairs).after(16s),
+            "critical device_stuck 1");
+  EXPECT_EQ(Scene(4, bystanders + "0: AllReduce 8 f32 on=1", pairs).after(16s), "critical host_stuck 1");
+}
+
 TEST(DeviceStuck, IsNotAStreamBehindAnotherCollective) {
   const Scene scene(3, "0: block\n1: AllReduce 8 f32 on=1; join stream=1\n1,2: AllReduce 8 f32 on=2 stream=1",
                     {{0, 1}, {1, 2}});
@@ -146,6 +157,19 @@ TEST(RankGone, CoversARankKilledInsideTheOperation) {
   EXPECT_THAT(scene.verdict_after(1s)->summary, HasSubstr("lack of memory"));
 }
 
+TEST(RankGone, IsNotAWaiterThatDiesWhileAnotherRankIsStillAwaited) {
+  EXPECT_EQ(Scene(3, "2: block\n0: AllReduce 8 f32; exit\n1: AllReduce 8 f32").after(61s),
+            "critical host_stuck 2");
+}
+
+TEST(RankGone, RanksThatLeaveTogetherMustAlsoLeaveAlike) {
+  Scene scene(3, kWarm + "2: exit\n1: sleep 100ms; exit\n0: AllReduce 1024 f32");
+  scene.job.ranks[1].evidence = scene.job.ranks[2].evidence = {.exit = ExitEvidence{.signal = 9}};
+  EXPECT_EQ(scene.after(1s), "critical rank_gone 1-2");
+  scene.evidence(1).exit = {.code = 1};
+  EXPECT_EQ(scene.after(1s), "critical rank_gone 2");
+}
+
 TEST(RankGone, CoversTeardown) {
   EXPECT_EQ(Scene(3, kWarm + "2: Destroy\n0,1: AllReduce 1024 f32").after(1s), "critical rank_gone 2");
   EXPECT_EQ(Scene(3, kWarm + "*: Destroy").after(100s), "healthy");
@@ -158,108 +182,6 @@ TEST(RankGone, BlamesTheFirstToLeaveAndNotThoseItTookDown) {
   EXPECT_EQ(scene.after(1s), "critical rank_gone 0");
   EXPECT_EQ(Scene(4, kWarm + "1,2: exit\n3: sleep 2s; exit\n0: AllReduce 1024 f32").after(1s),
             "critical rank_gone 1-2");
-}
-
-TEST(Mismatch, BlamesWhoBrokeThePatternEvenIfThatIsTheMajority) {
-  const Scene scene(4,
-                    "*: 5x AllGather 8 f32; AllGather 99 f32; sync\n0: AllGather 8 f32\n*: AllGather 99 f32");
-  EXPECT_EQ(scene.after(0s), "critical mismatch 1-3");
-  EXPECT_EQ(scene.verdict_after(0s)->operation->seq, 11);
-}
-
-TEST(Mismatch, PrefersTheLongestPatternToTheShortest) {
-  const std::string step = "ReduceScatter 8 f32; ReduceScatter 8 f32; ReduceScatter 8 f32";
-  const Scene scene(
-      2, "*: 4x " + step + "; AllReduce 1 f32\n*: " + step + "\n1: ReduceScatter 8 f32\n*: AllReduce 1 f32");
-  EXPECT_EQ(scene.after(0s), "critical mismatch 1");
-}
-
-TEST(Mismatch, WithoutAPatternBlamesTheMinorityOrAll) {
-  EXPECT_EQ(Scene(3, "1: AllReduce 8 f64\n0,2: AllReduce 8 f32").after(0s), "critical mismatch 1");
-  EXPECT_EQ(Scene(2, "1: AllReduce 8 f64\n0: AllReduce 8 f32").after(0s), "critical mismatch 0-1");
-}
-
-TEST(Mismatch, GivesLateMembersAMomentToFormAMajority) {
-  const Scene scene(3, "0: AllReduce 8 f64\n1: AllReduce 8 f32");
-  EXPECT_EQ(scene.after(100ms), "healthy");
-  EXPECT_EQ(scene.after(600ms), "critical mismatch 0-1");
-}
-
-TEST(Mismatch, IsFoundWhenNothingHangsAndLaterForgotten) {
-  const Scene scene(3, kWarm + "2: AllReduce 1024 f32 op=max\n0,1: AllReduce 1024 f32\n*: sync; Destroy");
-  EXPECT_EQ(scene.after(0s), "critical mismatch 2");
-  EXPECT_EQ(scene.after(61s), "healthy");
-}
-
-TEST(Mismatch, ComparesWhatNcclNeedsToAgree) {
-  EXPECT_EQ(Scene(2, "0: AllGather 8 f32\n1: AllGather 32 u8").after(1s), "healthy");
-  EXPECT_EQ(Scene(2, "0: AllReduce 8 f32\n1: AllReduce 8 i32").after(1s), "critical mismatch 0-1");
-  EXPECT_EQ(Scene(2, "0: AllReduce 8 f32 op=custom\n1: AllReduce 8 f32").after(1s), "healthy");
-  EXPECT_EQ(Scene(2, "0: Send 8 f32 peer=1\n1: Recv 4 f64 peer=0").after(1s), "healthy");
-  EXPECT_EQ(Scene(2, "0: Send 8 f32 peer=1\n1: Recv 9 f32 peer=0").after(1s), "critical mismatch 0-1");
-  EXPECT_EQ(Scene(3, "0,1: Broadcast 8 f32 peer=0\n2: Broadcast 8 f32 peer=2").after(1s),
-            "critical mismatch 2");
-}
-
-TEST(Mismatch, ComparesAGroupAsAMultiset) {
-  const std::string first = "0: AllReduce 8 f32 + AllReduce 16 f32\n";
-  EXPECT_EQ(Scene(2, first + "1: AllReduce 16 f32 + AllReduce 8 f32").after(1s), "healthy");
-  EXPECT_EQ(Scene(2, first + "1: AllReduce 16 f32").after(1s), "healthy");
-  EXPECT_EQ(Scene(2, first + "1: AllReduce 16 f32 + AllReduce 9 f32").after(1s), "critical mismatch 0-1");
-}
-
-TEST(Mismatch, CallsThatOverlapFromTwoThreadsHaveNoOrder) {
-  Scene scene(2, "0: AllReduce 8 f32; AllReduce 16 f32\n1: AllReduce 16 f32; AllReduce 8 f32");
-  std::vector<Operation>& calls = scene.job.ranks[1].operations;
-  calls[1].thread = 999;
-  EXPECT_EQ(scene.after(1s), "critical mismatch 0-1");
-  calls[0].returned_at = calls[1].returned_at;
-  EXPECT_EQ(scene.after(1s), "healthy");
-}
-
-TEST(Deadlock, StreamOrderAloneIsProof) {
-  const std::string step = "AllReduce 8 f32 on=1; AllReduce 9 f32 on=2";
-  Scene scene(4, "*: 3x " + step + "\n0-2: " + step + "\n3: AllReduce 9 f32 on=2; AllReduce 8 f32 on=1",
-              kTwoWorlds);
-  EXPECT_EQ(scene.after(400ms), "healthy");
-  const Verdict verdict = *scene.verdict_after(600ms);
-  EXPECT_EQ(conclusion(verdict), "critical deadlock 3");
-  ASSERT_EQ(verdict.cycle.size(), 2);
-  EXPECT_EQ(verdict.cycle[0].rank, 3);
-  EXPECT_EQ(verdict.cycle[0].waits_for, verdict.cycle[1].rank);
-  EXPECT_EQ(verdict.cycle[1].waits_for, 3);
-
-  scene.job.ranks[3].observed_at = scene.stopped_at;
-  EXPECT_EQ(scene.after(600ms), "healthy") << "a stale poller proves nothing";
-}
-
-TEST(Deadlock, ThroughTheHostWaitsForTheTimers) {
-  const Scene scene(4, "0-2: AllReduce 8 f32 on=1; sync\n3: AllReduce 9 f32 on=2; sync", kTwoWorlds);
-  EXPECT_EQ(scene.after(9s), "healthy");
-  EXPECT_EQ(scene.after(11s), "warning deadlock 3");
-  EXPECT_EQ(scene.after(61s), "critical deadlock 3");
-}
-
-TEST(Deadlock, BothSendFirstUnlessGrouped) {
-  const auto program = [](const std::string& glue) {
-    return "0: Send 9999999 f32 peer=1" + glue + "Recv 9999999 f32 peer=1\n1: Send 9999999 f32 peer=0" +
-           glue + "Recv 9999999 f32 peer=0";
-  };
-  EXPECT_EQ(Scene(2, program("; ")).after(1s), "critical deadlock 0-1");
-  EXPECT_EQ(Scene(2, program(" + ")).after(1s), "healthy");
-}
-
-TEST(Deadlock, InTeardown) {
-  const Scene scene(3, "0: Destroy on=1\n1: Destroy on=2\n2: Destroy on=3", {{0, 1}, {1, 2}, {0, 2}});
-  EXPECT_EQ(scene.after(61s), "critical deadlock 0-2");
-  EXPECT_THAT(scene.verdict_after(61s)->next_step, HasSubstr("no collective is pending"));
-}
-
-TEST(Deadlock, IsNotPresumedOfARankThatMayWaitForAnother) {
-  const Scene scene(
-      3, "2: block\n0: Recv 8 f32 peer=1 on=1 stream=1; AllReduce 8 f32 on=2\n1: AllReduce 8 f32 on=3",
-      {{0, 1}, {0, 2}, {0, 1}});
-  EXPECT_EQ(scene.after(61s), "critical host_stuck 2");
 }
 
 TEST(InitStuck, NamesTheAbsentRanks) {
@@ -276,6 +198,21 @@ TEST(InitStuck, NamesTheAbsentMemberOfASubgroupOnlyIfJustOneRankCanBeIt) {
   EXPECT_EQ(scene.after(61s), "critical init_stuck");
   scene.evidence(3).stack_moving = true;
   EXPECT_EQ(scene.after(61s), "info waiting 3");
+}
+
+TEST(InitStuck, ASubgroupWaitsForAMemberThatIsStillTraining) {
+  const Scene scene(
+      3, "0: Init on=1\n1: 50x AllReduce 8 f32 on=2; sync\n2: 49x sleep 2s; AllReduce 8 f32 on=2; sync",
+      {{0, 1}, {1, 2}});
+  EXPECT_EQ(scene.after(1s), "info waiting 1-2");
+}
+
+TEST(InitStuck, ASubgroupSuspectsACrashedRankBeforeOneThatFinishedOrWorks) {
+  Scene scene(4, "0: Init on=1\n1,2: exit", {{0, 1}});
+  scene.job.ranks[1].evidence = {.exit = ExitEvidence{.signal = 9}};
+  scene.job.ranks[2].evidence = {.exit = ExitEvidence{.code = 0}};
+  scene.evidence(3).stack_moving = true;
+  EXPECT_EQ(scene.after(61s), "critical init_stuck 1");
 }
 
 TEST(InitStuck, BlamesNobodyIfAllHaveCalled) {

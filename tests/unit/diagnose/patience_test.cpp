@@ -225,6 +225,13 @@ TEST(Straggler, IsNotTheRankThatPassesItsDelayOn) {
   EXPECT_EQ(scene.after(0s), "info straggler 0");
 }
 
+TEST(Straggler, OfATransferIsOnlyOneThatKeepsItsPeerWaiting) {
+  EXPECT_EQ(Scene(2, "0: 50x sleep 1s; Send 8 f32 peer=1\n1: 50x Recv 8 f32 peer=0; sync").after(0s),
+            "info straggler 0");
+  EXPECT_EQ(Scene(2, "0: 50x Send 8 f32 peer=1; sync\n1: 50x sleep 1s; Recv 8 f32 peer=0").after(0s),
+            "healthy");
+}
+
 TEST(Straggler, IsNotOneLongPauseOrRanksTakingTurns) {
   EXPECT_EQ(Scene(2, kWarm + "1: sleep 8s\n" + kWarm).after(0s), "healthy");
   EXPECT_EQ(Scene(2,

@@ -129,6 +129,18 @@ TEST_F(TrackerTest, NorDoesItSilenceThePageForAWarning) {
   EXPECT_THAT(watch(Scene(3, kRank1Late + "0: exit"), 50s), ElementsAre("critical host_stuck 1, alert"));
 }
 
+TEST_F(TrackerTest, ButARankThatDiesWithoutWaitingIsProof) {
+  const std::vector<std::vector<int>> pair{{0, 2}};
+  watch(Scene(4, "0: AllReduce 8 f32 on=1", pair), 20s);
+  EXPECT_THAT(watch(Scene(4, "0: AllReduce 8 f32 on=1\n1: AllReduce 8 f32\n3: exit", pair), 1s),
+              ElementsAre("critical rank_gone 3"));
+}
+
+TEST_F(TrackerTest, AHangAfterAMismatchThatDidNotHangIsANewIncident) {
+  watch(Scene(3, kWarm + "1: AllReduce 1024 f32 op=max\n0,2: AllReduce 1024 f32"), 100ms);
+  EXPECT_THAT(watch(Scene(3, kRank1Late), 11s), ElementsAre("resolved", "warning host_stuck 1, alert"));
+}
+
 TEST_F(TrackerTest, AMismatchThatScrollsAwayOutlastsAScrape) {
   const Scene scene(3, kWarm + "1: AllReduce 1024 f32 op=max\n0,2: AllReduce 1024 f32");
   EXPECT_THAT(watch(scene, 100ms), ElementsAre("critical mismatch 1, alert"));
