@@ -29,12 +29,16 @@ apt_install() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-# apt_unpack PACKAGE PROGRAM takes one program out of a package, whose services are thus never installed.
+# apt_unpack PROGRAM PACKAGE... takes one program out of the first of these packages that the distribution
+# has. The package's services are thus never installed.
 apt_unpack() {
-  local package=$1 program=$2 scratch
+  local program=$1 package scratch
   [[ ! -x $CACHE/tools/bin/$program ]] || return 0
-  say "Unpacking $program from the package $package into $CACHE/tools/bin"
   apt_refresh
+  for package in "${@:2}"; do
+    [[ -z $(apt-cache madison "$package" 2>/dev/null) ]] || break
+  done
+  say "Unpacking $program from the package $package into $CACHE/tools/bin"
   scratch=$(mktemp -d)
   chmod a+rwx "$scratch" # apt downloads as a user of its own
   (cd "$scratch" && apt-get download -qq "$package" && dpkg -x ./*.deb .)

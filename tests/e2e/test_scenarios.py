@@ -51,6 +51,14 @@ def test_a_fault_pages_once_with_its_cause(name, start_daemon, job):
     assert daemon.process.poll() is None
 
 
+@pytest.mark.parametrize("name", ["cause-order-with-sync", "cause-victim-behind-an-event"])
+def test_spinning_in_a_wait_for_the_gpu_changes_no_verdict(name, daemon, job):
+    """CUDA spins by default, so a real job's victims look busy."""
+    play(CASES[name] | {"env": {"NCCLSIM_SPIN": "1"}}, daemon, job)
+    daemon.wait_for_incident("critical")
+    assert_verdict(daemon.incidents("critical"), CASES[name]["expect"])
+
+
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_job_never_pages(name, daemon, job):
     case, expect = CASES[name], CASES[name]["expect"]
