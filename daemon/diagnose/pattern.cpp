@@ -11,19 +11,25 @@ namespace {
 // A rank may leave its routine a few launches before the one at which that shows.
 constexpr std::size_t kLookBack = 8;
 
+constexpr std::size_t kLeastRepeat = 16;
+
 using Fingerprints = std::span<const std::uint64_t>;
 
 // The period, repeated at least twice, that explains the longest run at the end; 0 if there is none.
 std::size_t period_of(Fingerprints launches) {
   std::size_t best_period = 0;
   std::size_t best_run = 0;
-  for (std::size_t period = 1; 2 * period <= launches.size() && best_run < launches.size(); ++period) {
+  const bool is_cut_short = launches.size() + kLookBack >= kKeptHistory;
+  for (std::size_t period = 1; period < launches.size() && best_run < launches.size(); ++period) {
     std::size_t run = period;
     while (run < launches.size() &&
            launches[launches.size() - 1 - run] == launches[launches.size() - 1 - run + period]) {
       ++run;
     }
-    if (run >= 2 * period && run > best_run) {
+    // A step too long to fit twice counts if it explains all, and no shorter one explains its repeat.
+    const bool fills_history =
+        is_cut_short && run == launches.size() && run - period > std::max(best_run, kLeastRepeat);
+    if ((run >= 2 * period || fills_history) && run > best_run) {
       best_period = period;
       best_run = run;
     }

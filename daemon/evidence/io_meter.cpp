@@ -48,8 +48,9 @@ IoMeter::OpenDescriptors IoMeter::list_descriptors(const Process& process) {
   return open;
 }
 
-void IoMeter::add_file_movement(const IoCounters& risen, const OpenDescriptors& before,
-                                const OpenDescriptors& after, Movement& movement) {
+void IoMeter::add_file_movement(const IoCounters& risen, bool with_cached_reads,
+                                const OpenDescriptors& before, const OpenDescriptors& after,
+                                Movement& movement) {
   std::uint64_t in_data_files = 0;
   std::map<std::string, std::uint64_t> in_logs;  // Output and error are often one file.
   for (const auto& [number, file] : after.files) {
@@ -71,7 +72,8 @@ void IoMeter::add_file_movement(const IoCounters& risen, const OpenDescriptors& 
     }
   }
 
-  const std::uint64_t read = std::max(unless_polling(risen.read, risen.read_calls), risen.read_from_storage);
+  const std::uint64_t cached = with_cached_reads ? unless_polling(risen.read, risen.read_calls) : 0;
+  const std::uint64_t read = std::max(cached, risen.read_from_storage);
   const bool large_writes = risen.written >= risen.write_calls * kSmallestDataWrite;
   std::uint64_t written = large_writes ? risen.written : std::min(risen.written, risen.written_to_storage);
   written -= std::min(written, before.written_meanwhile);
@@ -115,7 +117,7 @@ Movement IoMeter::sample(int root, const std::map<int, Process>& tree, std::vect
       continue;
     }
     descriptors_[pid] = list_descriptors(process);
-    add_file_movement(risen, earlier[pid], descriptors_[pid], movement);
+    add_file_movement(risen, !process.starts_programs, earlier[pid], descriptors_[pid], movement);
   }
   try {
     // A sum would count twice what read and write move through a socket.

@@ -28,6 +28,8 @@ class IoMeter {
     Path directory;
     IoCounters counters;
     bool ran = true;  // Since the last sample. If not, its descriptors need no second look.
+    // It is new or has just reaped a child, so its reads from the page cache are programs loading.
+    bool starts_programs = false;
   };
 
   Movement sample(int root, const std::map<int, Process>& tree, std::vector<model::Gap>& gaps);
@@ -47,8 +49,9 @@ class IoMeter {
   };
 
   static OpenDescriptors list_descriptors(const Process& process);
-  static void add_file_movement(const IoCounters& risen, const OpenDescriptors& before,
-                                const OpenDescriptors& after, Movement& movement);
+  static void add_file_movement(const IoCounters& risen, bool with_cached_reads,
+                                const OpenDescriptors& before, const OpenDescriptors& after,
+                                Movement& movement);
   std::map<int, IoCounters> advance_counters(const std::map<int, Process>& tree);
   std::uint64_t sample_sockets(const Path& root);
 

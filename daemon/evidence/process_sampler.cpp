@@ -1,6 +1,7 @@
 #include "daemon/evidence/process_sampler.h"
 
 #include <algorithm>
+#include <ctime>
 #include <stdexcept>
 #include <thread>
 
@@ -15,9 +16,16 @@ using namespace std::chrono_literals;
 constexpr model::Duration kFirstWindow = 250ms;
 // Rates cover the fewest intervals that reach this, so a burst is soon forgotten.
 constexpr model::Duration kWindow = 900ms;
+constexpr model::Duration kProgramStart = 3s;
 constexpr std::size_t kMostListedChildren = 64;
 // The kernel keeps 15 bytes of a program's name.
 constexpr std::string_view kUnwinderName = "ncclwatch-unwin";
+
+model::Duration since_boot() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 double seconds(model::Duration duration) {
   return std::chrono::duration<double>(duration).count();
@@ -51,6 +59,7 @@ model::RankEvidence ProcessSampler::sample(const std::vector<int>& threads) {
                                .in_debugger = is_held_by_debugger(stat->state)};
   sockets_.begin_sample();
   earlier_cpu_ = std::exchange(cpu_, {});
+  earlier_reaped_cpu_ = std::exchange(reaped_cpu_, {});
   Interval interval;
   sample_tree(*stat, evidence, interval);
   evidence.sampled_at = model::Time::clock::now();
@@ -85,7 +94,7 @@ void ProcessSampler::sample_tree(const Stat& root, model::RankEvidence& evidence
   const auto root_io = read_io(directory_);
   io_readable_ = root_io.has_value();
   if (root_io) {
-    tree[pid_] = {directory_, *root_io};
+    tree[pid_] = {directory_, *root_io, true, has_reaped(pid_, root)};
   } else {
     evidence.gaps.push_back({"I/O counters", describe_failure(directory_ / "io")});
   }
@@ -99,8 +108,10 @@ void ProcessSampler::sample_tree(const Stat& root, model::RankEvidence& evidence
     cpu_[pid] = std::max(stat->cpu, read_run_time(directory).value_or(0s));
     // One that was born since the last sample has used all its time since then.
     const auto [earlier, is_new] = earlier_cpu_.try_emplace(pid);
-    if (const auto io = read_io(directory))
-      tree[pid] = {directory, *io, is_new || earlier->second != cpu_[pid]};
+    const bool starts_programs = has_reaped(pid, *stat) || since_boot() - stat->started < kProgramStart;
+    if (const auto io = read_io(directory)) {
+      tree[pid] = {directory, *io, is_new || earlier->second != cpu_[pid], starts_programs};
+    }
     if (stat->state != 'Z' && evidence.children.size() < kMostListedChildren) {
       describe_thread(pid, pid, *stat, evidence.children.emplace_back());
     }
@@ -113,6 +124,11 @@ std::optional<std::string> ProcessSampler::describe_thread(int pid, int tid, con
                                                            model::ThreadEvidence& thread) {
   thread = {.pid = pid, .tid = tid, .name = model::valid_utf8(stat.name), .state = {stat.state}};
   return find_wait(process_directory(procfs_, pid), sockets_, thread);
+}
+
+bool ProcessSampler::has_reaped(int pid, const Stat& stat) {
+  reaped_cpu_[pid] = stat.reaped_cpu;
+  return earlier_reaped_cpu_[pid] != stat.reaped_cpu;
 }
 
 // strace and profilers trace too, but let their target run on, so one sighting is not enough.

@@ -36,6 +36,7 @@ class ProcessSampler {
   std::optional<std::string> describe_thread(int pid, int tid, const Stat& stat,
                                              model::ThreadEvidence& thread);
   bool is_held_by_debugger(char state);
+  bool has_reaped(int pid, const Stat& stat);
   void add_rates(model::RankEvidence& evidence) const;
 
   Path procfs_;
@@ -48,6 +49,8 @@ class ProcessSampler {
   TreeCounter children_cpu_;
   std::map<int, model::Duration> cpu_;
   std::map<int, model::Duration> earlier_cpu_;
+  std::map<int, model::Duration> reaped_cpu_;
+  std::map<int, model::Duration> earlier_reaped_cpu_;
   std::optional<model::Time> sampled_at_;
   std::deque<Interval> intervals_;
   bool io_readable_ = false;

@@ -25,6 +25,13 @@ TEST(Mismatch, PrefersTheLongestPatternToTheShortest) {
   EXPECT_EQ(scene.after(0s), "critical mismatch 1");
 }
 
+TEST(Mismatch, FindsAPatternTooLongToFitTheHistoryTwice) {
+  std::string step = "sync";
+  for (int count = 1; count <= 200; ++count) step += "; AllReduce " + std::to_string(count) + " f32";
+  EXPECT_EQ(Scene(2, "*: 3x " + step + "\n0: AllReduce 1 f32\n1: AllReduce 2 f32").after(0s),
+            "critical mismatch 1");
+}
+
 TEST(Mismatch, WithoutAPatternBlamesTheMinorityOrAll) {
   EXPECT_EQ(Scene(3, "1: AllReduce 8 f64\n0,2: AllReduce 8 f32").after(0s), "critical mismatch 1");
   EXPECT_EQ(Scene(2, "1: AllReduce 8 f64\n0: AllReduce 8 f32").after(0s), "critical mismatch 0-1");

@@ -174,6 +174,15 @@ TEST(Rates, CountTheCpuOfChildrenThatCameAndWent) {
   EXPECT_LT(evidence.own_threads[0].cpu_cores, evidence.children_cpu_cores);
 }
 
+TEST(Rates, LeaveOutWhatProgramsReadAsTheyStart) {
+  const Script script(repeating("import sys", "subprocess.run([sys.executable, '-c', 'import json'])"));
+  const RankEvidence evidence = Watched({script.process.pid()}).until([](auto& newest) {
+    return newest.window >= 900ms && newest.children_cpu_cores > 0.05 &&
+           newest.io_bytes_per_second < kProgressRate;
+  });
+  EXPECT_LT(evidence.io_bytes_per_second, kProgressRate);
+}
+
 TEST(Children, AreListedToAnyDepthWithTheirWaits) {
   const Script script("if os.fork(): os.wait()\nif os.fork(): os.wait()\nready(os.getpid()); block()");
   const RankEvidence evidence = Watched({script.process.pid()}).until([](auto& newest) {
