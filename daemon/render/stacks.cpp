@@ -1,17 +1,38 @@
 #include "daemon/render/stacks.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <tuple>
 
 namespace ncclwatch::render {
 namespace {
 
-bool is_library_code(const std::string& frame) {
-  constexpr std::array kMarks{"-packages/", "/lib/python3", "torch/", "<frozen "};
-  return std::ranges::any_of(kMarks,
+bool mentions(const std::string& frame, std::initializer_list<const char*> marks) {
+  return std::ranges::any_of(marks,
                              [&frame](const char* mark) { return frame.find(mark) != std::string::npos; });
+}
+
+bool is_library_code(const std::string& frame) {
+  return mentions(frame, {"-packages/", "/lib/python3", "/torch/", "<frozen "});
+}
+
+bool is_gpu_library(const std::string& frame) {
+  return mentions(frame, {"(libcuda.so", "(libcudart", "(libnccl.so"});
+}
+
+bool is_runtime(const std::string& frame) {
+  return mentions(frame, {"(libc.so", "(libstdc++"});
+}
+
+// "load(int, long) (train)" becomes "load (train)".
+std::string without_parameters(std::string frame) {
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  for (std::size_t at = 0; (at = frame.find(kAnonymous)) != std::string::npos;)
+    frame.erase(at, kAnonymous.size());
+  const std::size_t module = frame.rfind(" (");
+  const std::size_t parameters = frame.find('(');
+  if (parameters < module) frame.erase(parameters, module - parameters);
+  return frame;
 }
 
 }  // namespace
@@ -49,10 +70,11 @@ std::string telling_frame(const model::Stack& stack) {
     const auto own = std::ranges::find_if_not(stack.python, is_library_code);
     return own != stack.python.end() ? *own : stack.python.front();
   }
-  const auto above_libc = std::ranges::find_if(stack.native, [](const std::string& frame) {
-    return frame.find("(libc.so") == std::string::npos && frame.find("(libstdc++") == std::string::npos;
-  });
-  return above_libc != stack.native.end() ? *above_libc : stack.native.front();
+  // The call into CUDA or NCCL says more than what those do inside.
+  const auto gpu_call = std::find_if(stack.native.rbegin(), stack.native.rend(), is_gpu_library);
+  if (gpu_call != stack.native.rend()) return without_parameters(*gpu_call);
+  const auto above_runtime = std::ranges::find_if_not(stack.native, is_runtime);
+  return without_parameters(above_runtime != stack.native.end() ? *above_runtime : stack.native.front());
 }
 
 }  // namespace ncclwatch::render

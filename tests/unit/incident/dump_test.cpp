@@ -61,6 +61,16 @@ TEST(Report, PrintsIdenticalStacksOnceAndSaysWhyEvidenceIsMissing) {
                     HasSubstr("kernel log: permission denied")));
 }
 
+TEST(Report, WithoutPythonNamesTheCallIntoCudaOrTheProgramsOwnFunction) {
+  Scene scene(2, "0: AllReduce 8 f32");
+  scene.evidence(0).stacks = {
+      {100, 100, {"? (libcuda.so.1)", "cudaStreamSynchronize (libcudart.so.13)", "main (train)"}}};
+  scene.evidence(1).stacks = {
+      {101, 101, {"read (libc.so.6)", "(anonymous namespace)::load(int, long) (train)"}}};
+  EXPECT_THAT(render::summary(incident_of(scene), ""),
+              HasSubstr("rank 1: load (train); rank 0: cudaStreamSynchronize (libcudart.so.13)\n"));
+}
+
 TEST(Report, ShowsAMismatchSideBySideAndADeadlockAsACycle) {
   EXPECT_THAT(
       render::full_report(incident_of(Scene(3, "1: AllReduce 8 f64\n0,2: AllReduce 8 f32")), ""),
