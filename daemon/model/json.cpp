@@ -131,7 +131,9 @@ struct Reader {
   void read(bool& flag) const { flag = require(value.if_bool(), "true or false"); }
   void read(std::string& string) const { string = text(); }
   void read(Duration& duration) const { duration = require(parse_duration(text()), "a duration"); }
-  void read(Time& time) const { time = require(parse_timestamp(text()), "a UTC time"); }
+  void read(Time& time) const {
+    time = require(parse_timestamp(text()), "a UTC time like 2026-12-25T03:07:12Z");
+  }
   void read(CommId& id) const {
     const std::string digits = text();
     const char* end = digits.data() + digits.size();
