@@ -13,6 +13,8 @@ function(ncclwatch_agent target)
   add_library(${target} SHARED ${sources})
   target_include_directories(${target} PRIVATE ${CMAKE_BINARY_DIR}/include/agent)
   target_link_libraries(${target} PRIVATE ncclwatch_proto nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  math(EXPR release "${PROJECT_VERSION_MAJOR} * 10000 + ${PROJECT_VERSION_MINOR} * 100 + ${PROJECT_VERSION_PATCH}")
+  target_compile_definitions(${target} PRIVATE NCCLWATCH_RELEASE=${release})
   target_compile_options(${target} PRIVATE -fno-exceptions -fno-rtti -fno-threadsafe-statics -fvisibility=hidden)
   # A shared C++ runtime would be forced on the whole job, whose libraries may need a newer one.
   target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc
@@ -25,3 +27,12 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_BINARY_DIR}/include/agent/a
 
 ncclwatch_agent(ncclwatch_agent)
 set_target_properties(ncclwatch_agent PROPERTIES OUTPUT_NAME ncclwatch)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # A launch passes through several files, and inlining across them saves a quarter of its cost.
+  target_compile_options(ncclwatch_agent PRIVATE -flto)
+  target_link_options(ncclwatch_agent PRIVATE -flto -flto-partition=one)
+  set_source_files_properties(dlsym.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)  # It defines a symbol in assembly.
+endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(ncclwatch_agent PRIVATE -mprfchw)  # Prefetching for a write.
+endif()

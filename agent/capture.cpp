@@ -6,6 +6,14 @@
 namespace ncclwatch::agent {
 namespace {
 
+// For launches that find the table full. They get their kernels all the same, since a job that updates a
+// graph from a new capture relies on its shape.
+constexpr std::uint32_t kSpareSite = proto::kGraphSites - 1;
+
+bool is_spare(const Session& session, const proto::GraphSite* site) {
+  return site == &session.segment.graph_sites[kSpareSite];
+}
+
 CUdeviceptr count_address(const Device& device, std::size_t site, std::size_t field) {
   return device.counts + offsetof(DeviceCounts, replays) + site * sizeof(proto::ReplayMarks) + field;
 }
@@ -20,7 +28,7 @@ bool capture_counter(Session& session, const Track& track, const CounterArgument
 
 }  // namespace
 
-proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t count) {
+[[gnu::noinline]] proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t count) {
   const Device& device = *track.communicator->device;
   if (device.counter == nullptr) {
     session.report(proto::Gap::graphs_unmarked);
@@ -33,11 +41,12 @@ proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t c
     const Guard guard(session.lock);
     proto::Table& table = proto::table_of(segment, proto::TableKind::graph_sites);
     site = table.used;
-    if (count > table.capacity - site) {
+    if (count <= kSpareSite - site) {
+      proto::store(table.used, site + count);
+    } else {
       session.report(proto::Gap::graph_sites_full);
-      return nullptr;
+      site = kSpareSite;
     }
-    proto::store(table.used, site + count);
   }
 
   const std::size_t owner = track.communicator->shared->owner;
@@ -50,25 +59,27 @@ proto::GraphSite* begin_captured(Session& session, Track& track, std::uint32_t c
   return capture_counter(session, track, arguments) ? &segment.graph_sites[site] : nullptr;
 }
 
-void describe_captured(Session& session, std::span<const Call> calls, const Track& track,
-                       proto::GraphSite* sites) {
+[[gnu::noinline]] void describe_captured(Session& session, std::span<const Call> calls, const Track& track,
+                                         proto::GraphSite* sites) {
   const Guard guard(session.lock);
   for (const Call& call : calls) {
     if (call.track != &track) continue;
     const std::uint32_t ordinal = ++Communicators::lane_for(*call.communicator, call.arguments).captured;
-    if (sites == nullptr) continue;
+    if (sites == nullptr || is_spare(session, sites)) continue;
     *sites++ = {
         .communicator = call.communicator->shared->serial, .ordinal = ordinal, .arguments = call.arguments};
   }
 }
 
-void end_captured(Session& session, Track& track, proto::GraphSite* sites, std::uint32_t count) {
+[[gnu::noinline]] void end_captured(Session& session, Track& track, proto::GraphSite* sites,
+                                    std::uint32_t count) {
   const Device& device = *track.communicator->device;
   const std::size_t site = sites - session.segment.graph_sites.data();
   const CounterArguments arguments{
       .count = count_address(device, site, offsetof(proto::ReplayMarks, completed)),
       .mark = device.address_of(&session.segment.gpu.replays[site].completed)};
-  if (capture_counter(session, track, arguments)) proto::store(sites->length, count);
+  if (capture_counter(session, track, arguments) && !is_spare(session, sites))
+    proto::store(sites->length, count);
 }
 
 }  // namespace ncclwatch::agent

@@ -11,7 +11,7 @@ namespace ncclwatch::agent {
 struct CommIdentity {
   std::uint64_t id;
   std::uint64_t nccl_hash;  // NCCL's own, which is not always unique; 0 if unknown.
-  std::uint64_t magic;      // It authenticates NCCL's connections, so it never leaves the process.
+  std::uint64_t magic;  // It authenticates NCCL's connections. A child's is its commHash; no other is shared.
 };
 
 CommIdentity identity_from_id(const UniqueId& id, int version);

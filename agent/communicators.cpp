@@ -124,8 +124,8 @@ bool Communicators::move_to_device(Communicator& communicator, int device) {
   return owner >= 0;
 }
 
-proto::Channel* Communicators::add_channel(Communicator& communicator, Lane& lane,
-                                           const proto::Arguments& arguments) {
+[[gnu::noinline]] proto::Channel* Communicators::add_channel(Communicator& communicator, Lane& lane,
+                                                             const proto::Arguments& arguments) {
   if (const std::uint32_t count = used(TableKind::channels);
       free_channel_count_ == 0 && count < proto::kChannels) {
     free_channels_[free_channel_count_++] = &segment_.channels[count];

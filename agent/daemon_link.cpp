@@ -1,6 +1,7 @@
 #include "agent/daemon_link.h"
 
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,8 +19,17 @@ constexpr Nanoseconds kRetryInterval = 500 * kMillisecond;
 // Longer ones are left out, so that one variable cannot crowd out the launcher's.
 constexpr std::size_t kLongestVariable = 2048;
 
-// All that the agent does before the first NCCL call. It makes a rank known that dies or works
-// before it gets that far.
+// Under Yama only an ancestor may read a process's stacks, and the daemon of `ncclwatch run` is none. This
+// comes before the job's own code, so that a choice of the job's wins.
+[[gnu::constructor]] void admit_private_daemon() {
+  const char* daemon = getenv("NCCLWATCH_PTRACER");
+  const long pid = daemon != nullptr && !is_disabled() ? strtol(daemon, nullptr, 10) : 0;
+  const int saved_errno = errno;
+  if (pid > 0) prctl(PR_SET_PTRACER, pid, 0, 0, 0);
+  errno = saved_errno;
+}
+
+// Makes a rank known that dies or works before its first NCCL call.
 [[gnu::constructor]] void announce_rank() {
   const auto is_set = [](const char* name) { return getenv(name) != nullptr; };
   if (std::ranges::none_of(proto::kRankVariables, is_set) || is_disabled()) return;
@@ -48,7 +58,8 @@ void DaemonLink::prepare() {
             .version = proto::kVersion,
             .size = sizeof hello_,
             .network_namespace = network.st_ino,
-            .own_pid = getpid()};
+            .own_pid = getpid(),
+            .release = NCCLWATCH_RELEASE};
   copy_text(hello_.program, program_invocation_short_name);
 
   for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {

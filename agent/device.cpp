@@ -101,6 +101,14 @@ void set_up(Device& device, proto::GpuWritten& marks) {
 
 }  // namespace
 
+bool Device::context_lives() const {
+  unsigned flags = 0;
+  int active = 0;
+  unsigned long long id = 0;
+  if (!ok(driver.primary_context_state(handle, &flags, &active)) || active == 0) return false;
+  return !ok(driver.context_id(context, &id)) || id == context_id;
+}
+
 bool Device::launch_counter(CUstream stream, CounterArguments arguments) const {
   std::array<void*, 5> pointers{&arguments.count, &arguments.mark, &arguments.log_count, &arguments.log,
                                 &arguments.site};
@@ -125,6 +133,7 @@ Device* Devices::prepare(int index) {
   if (count_ == devices_.size()) return nullptr;
 
   Device& device = devices_[count_++];
+  driver.get_device(&device.handle, index);
   device.context = context;
   device.context_id = context_id;
   set_up(device, segment_.gpu);

@@ -32,6 +32,7 @@ struct DeviceCounts {
 
 // One GPU's primary context, and the markers that work in it.
 struct Device {
+  CUdevice handle;
   CUcontext context;
   unsigned long long context_id;  // It changes when the job resets the GPU.
 
@@ -56,6 +57,9 @@ struct Device {
   CUdeviceptr address_of(const void* field) const {
     return marks_on_device + (static_cast<const char*>(field) - reinterpret_cast<const char*>(marks));
   }
+
+  // After a reset of the GPU, the events are dangling handles.
+  bool context_lives() const;
 
   bool launch_counter(CUstream stream, CounterArguments arguments) const;
 };

@@ -25,14 +25,21 @@ using Dlsym = void* (*)(void*, const char*);
 #error "The agent supports x86-64 and AArch64."
 #endif
 
+NCCLWATCH_RUNS_EARLY Dlsym glibc_dlsym() {
+  static void* cached;
+  if (__atomic_load_n(&cached, __ATOMIC_RELAXED) == nullptr) {
+    __atomic_store_n(&cached, dlvsym(RTLD_NEXT, "dlsym", NCCLWATCH_FIRST_GLIBC), __ATOMIC_RELAXED);
+  }
+  return reinterpret_cast<Dlsym>(__atomic_load_n(&cached, __ATOMIC_RELAXED));
+}
+
+// glibc's, unless a later preload stands in for it too.
 NCCLWATCH_RUNS_EARLY Dlsym next_dlsym() {
   static void* cached;
-  void* found = __atomic_load_n(&cached, __ATOMIC_RELAXED);
-  if (found == nullptr) {
-    found = dlvsym(RTLD_NEXT, "dlsym", NCCLWATCH_FIRST_GLIBC);
-    __atomic_store_n(&cached, found, __ATOMIC_RELAXED);
+  if (__atomic_load_n(&cached, __ATOMIC_RELAXED) == nullptr) {
+    __atomic_store_n(&cached, glibc_dlsym()(RTLD_NEXT, "dlsym"), __ATOMIC_RELAXED);
   }
-  return reinterpret_cast<Dlsym>(found);
+  return reinterpret_cast<Dlsym>(__atomic_load_n(&cached, __ATOMIC_RELAXED));
 }
 
 Function function_named(const char* name) {
@@ -44,7 +51,7 @@ Function function_named(const char* name) {
 // Succeeds exactly when the look-up would without the agent, so that probes for features stay right.
 void* look_up_wrapped(void* handle, const char* name) {
   void* scope = handle;
-  if (handle == RTLD_DEFAULT || is_agent_address(real_dlsym(handle, name))) {
+  if (is_agent_address(real_dlsym(handle, name))) {
     scope = RTLD_NEXT;
     if (handle == RTLD_DEFAULT && real_dlsym(RTLD_NEXT, name) == nullptr) {
       // RTLD_DEFAULT goes on to the caller's own dependencies.
@@ -53,7 +60,9 @@ void* look_up_wrapped(void* handle, const char* name) {
   }
   const bool wanted = real_dlsym(scope, name) != nullptr && !is_disabled();
   const Library* library = wanted ? library_in(scope) : nullptr;
-  void* wrapper = library != nullptr ? bound_wrapper(*library, function_named(name)) : nullptr;
+  const Function function = function_named(name);
+  const bool is_real = library != nullptr && library->find(function) != nullptr;
+  void* wrapper = is_real ? bound_wrapper(*library, function) : nullptr;
 
   void* real = real_dlsym(scope, name);  // Last, so that dlerror() speaks of this.
   return wrapper != nullptr ? wrapper : real;
@@ -71,7 +80,7 @@ void* look_up_profiler(void* handle, const char* name) {
 
 void* real_dlsym(void* handle, const char* name) {
   // The volatile rules out a tail call, which could make someone else the caller.
-  void* volatile address = next_dlsym()(handle, name);
+  void* volatile address = glibc_dlsym()(handle, name);
   return address;
 }
 

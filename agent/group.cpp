@@ -20,7 +20,7 @@ void free_groups(void* memory) {
   thread_state.groups = nullptr;
 }
 
-[[gnu::cold]] void make_groups() {
+[[gnu::cold, gnu::noinline]] void make_groups() {
   thread_state.groups = static_cast<Group*>(calloc(kGroupsPerThread, sizeof(Group)));
   if (thread_state.groups == nullptr) return switch_off("it is out of memory");
   pthread_once(&groups_key_once,

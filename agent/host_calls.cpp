@@ -35,7 +35,9 @@ void finish(Session& session, const HostCall& call, Result result) {
   if (withdrawn) {
     if (!creates) store(subject.shared->state, call.state_before);
   } else {
-    if (result != kSuccess) subject.fail(result);
+    // After the other calls fail, the communicator is still good and a job may carry on.
+    const bool is_teardown = call.type >= OpType::finalize && call.type <= OpType::revoke;
+    if (result != kSuccess && is_teardown) subject.fail(result);
     if (frees_handle(call.type)) session.communicators.release(subject);
     store(subject.shared->progressed_at, time);
   }
@@ -63,7 +65,9 @@ void finish_if(Session& session, Result state, const Predicate& matches) {
 void leave(Session& session, HostCall& call, Result result) {
   Communicator* made = call.made;
   // A thread of NCCL's may be writing it.
-  Comm handle = made != nullptr && is_accepted(result) ? proto::load(*made->output) : nullptr;
+  Comm handle = call.handle;
+  if (handle == nullptr && made != nullptr) handle = proto::load(*made->output);
+  if (!is_accepted(result)) handle = nullptr;
   if (handle != nullptr && result == kSuccess) adopt(session, *made, handle);
   const bool handle_is_late = made != nullptr && is_accepted(result) && handle == nullptr;
   const bool goes_on = handle_is_late || (result == kInProgress && !frees_handle(call.type));
@@ -199,7 +203,7 @@ bool adopt(Session& session, Communicator& communicator, Comm handle) {
   return true;
 }
 
-Communicator* usable_communicator(Session& session, Comm handle) {
+[[gnu::noinline]] Communicator* usable_communicator(Session& session, Comm handle) {
   Communicator* communicator = session.communicators.find(handle);
   if (communicator == nullptr) communicator = claim_late_handle(session, handle);
   if (communicator == nullptr) {

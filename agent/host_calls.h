@@ -19,6 +19,7 @@ struct HostCall {
   // To go back to if NCCL refuses a teardown.
   proto::CommState state_before;
 
+  Comm handle;  // Of `made`, if it was there when the call returned. Its variable may not outlive a group.
   Entry* entry;
   std::uint64_t launch;
 };

@@ -39,7 +39,7 @@ void close(Session& session, Track& track, const OpenLaunch& open, bool stream_e
     const bool marked = state == StreamState::eager && mark_end(session, track, *open.batch, open.launch);
     const Guard guard(session.lock);
     set_observed(*open.batch, marked);
-    open.batch->closed = true;
+    open.batch->events.closed = true;
   } else if (state == StreamState::capturing) {
     end_captured(session, track, open.sites, open.site_count);
   } else {
@@ -96,11 +96,10 @@ void Launch::find_batches() {
 
 void Launch::record() {
   const int thread = thread_id();
-  entered_at_ = now();
   bool channels_full = false;
   {
     const Guard guard(session_.lock);
-    number_ = session_.ledger.begin_launch(eager_calls_, thread, entered_at_);
+    number_ = session_.ledger.begin_launch(eager_calls_, thread, session_.ledger.rough_time(thread));
     for (Call& call : calls_) {
       note_thread(*call.communicator, thread);
       if (call.leader->state == StreamState::capturing) continue;
@@ -135,7 +134,7 @@ void Launch::append_to_batch(Call& call) {
     return;
   }
   leader.last_entry = &entry;
-  entry.events = take_events(*device, calls_.size() == 1 && is_sampled(entry.record->seq));
+  take_events(*device, calls_.size() == 1 && is_sampled(entry.record->seq), entry.events);
   track.append(entry);
 }
 
@@ -152,9 +151,8 @@ void Launch::leave(Result result) {
     }
   }
 
-  // The precise clock would be a third of all that the agent costs.
-  const Nanoseconds returned_at = std::max(entered_at_, now(CLOCK_MONOTONIC_COARSE));
   const Guard guard(session_.lock);
+  const Nanoseconds returned_at = session_.ledger.rough_time(thread_id());
   for (Call& call : calls_) account(call, result, returned_at);
   for (Call* leader = leaders_; leader != nullptr; leader = leader->next_leader) {
     Entry* batch = leader->last_entry != nullptr ? leader->entry : nullptr;
@@ -167,7 +165,7 @@ void Launch::leave(Result result) {
         set_observed(*batch, false);
         session_.report(proto::Gap::launch_unmarked);
       }
-      batch->closed = true;
+      batch->events.closed = true;
     }
   }
 }
@@ -212,7 +210,8 @@ void continue_open_launches(Session& session, Communicator& communicator, Result
   }
 }
 
-void close_open_launches(Session& session, Communicator& communicator, const Stream* stream) {
+[[gnu::noinline]] void close_open_launches(Session& session, Communicator& communicator,
+                                           const Stream* stream) {
   for (Track* track = communicator.tracks; track != nullptr; track = track->next) {
     Guard guard(session.lock);
     const OpenLaunch open = take_open_launch(*track);

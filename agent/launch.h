@@ -48,7 +48,6 @@ class Launch {
   Call* leaders_ = nullptr;
   std::size_t eager_calls_ = 0;
   std::uint64_t number_ = 0;
-  Nanoseconds entered_at_ = 0;
 };
 
 // A non-blocking communicator launches from a thread of NCCL's, so an end marker must wait until the

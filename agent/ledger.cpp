@@ -23,7 +23,7 @@ std::uint64_t Ledger::begin_launch(std::size_t size, int thread, Nanoseconds ent
   }
   launch_size_ = size;
   thread_ = thread;
-  entered_at_ = entered_at;
+  entered_at_ = std::max(entered_at_, entered_at);
   first_ = true;
   return ++launch_;
 }
@@ -41,6 +41,16 @@ proto::Operation& Ledger::claim_record() {
   return record;
 }
 
+// The poller's core wrote last to what the next launches need, and fetching that is most of their cost.
+void Ledger::prefetch() const {
+  constexpr std::size_t kAhead = 3;
+  const auto* record =
+      reinterpret_cast<const char*>(&segment_.operations[(ticket_ + kAhead) % proto::kOperations]);
+  __builtin_prefetch(record, 1);
+  __builtin_prefetch(record + 64, 1);
+  if (free_count_ >= kAhead) __builtin_prefetch(free_entries_[free_count_ - kAhead], 1);
+}
+
 Entry* Ledger::add(Communicator& communicator, proto::Channel& channel, const proto::Arguments& arguments) {
   const std::uint64_t seq = channel.issued + 1;
   const std::uint8_t owner = communicator.shared->owner;
@@ -51,8 +61,8 @@ Entry* Ledger::add(Communicator& communicator, proto::Channel& channel, const pr
     return nullptr;
   }
 
-  Entry& entry = free_entries_ != nullptr ? *std::exchange(free_entries_, free_entries_->next_batch)
-                                          : entries_[entries_used_++];
+  Entry& entry = free_count_ > 0 ? *free_entries_[--free_count_] : entries_[entries_used_++];
+  prefetch();
   ++unfinished_;
   ++communicator.unfinished;
   entry.record = place_ == Place::ring ? &claim_record() : &entry.held_back;
@@ -60,7 +70,6 @@ Entry* Ledger::add(Communicator& communicator, proto::Channel& channel, const pr
   entry.channel = &channel;
   entry.next_in_batch = entry.next_batch = nullptr;
   entry.events = {};
-  entry.start_recorded = entry.end_recorded = entry.closed = false;
   if (place_ == Place::backlog) [[unlikely]] {
     entry.launch_size = launch_size_;
     entry.earlier = std::exchange(newest_held_back_, &entry);
@@ -119,7 +128,7 @@ void Ledger::finish(Entry& entry) {
   }
   --unfinished_;
   --entry.communicator->unfinished;
-  entry.next_batch = std::exchange(free_entries_, &entry);
+  free_entries_[free_count_++] = &entry;
 }
 
 bool Ledger::admit_held_back() {

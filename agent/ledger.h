@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -18,11 +19,14 @@ struct Events {
   CUevent start;
   CUevent end;
   bool timed;
+  bool start_recorded;  // Until then the start event still tells of its last use. Needs no lock.
+  bool end_recorded;    // Only read once `closed`.
+  bool closed;          // The launching thread has let go of the batch.
 };
 
 // An operation that is not final yet. The operations of one launch on one stream form a batch, for
-// which the first stands.
-struct Entry {
+// which the first stands. All that a launch usually touches is in the first cache line.
+struct alignas(64) Entry {
   proto::Operation* record;  // In the ring, or `held_back`.
   Communicator* communicator;
   proto::Channel* channel;
@@ -31,9 +35,6 @@ struct Entry {
   // Of a batch.
   Entry* next_batch;
   Events events;
-  bool start_recorded;  // Until then the start event still tells of its last use. Needs no lock.
-  bool end_recorded;    // Only read once the batch is closed.
-  bool closed;          // The launching thread has let go of it.
 
   // While it waits for room in the ring.
   std::uint32_t launch_size;  // 0 if it does not wait.
@@ -53,6 +54,12 @@ class Ledger {
   static constexpr std::size_t kMaxUnfinishedInRing = proto::kOperations * 3 / 4;
 
   explicit Ledger(proto::Segment& segment) : segment_(segment) {}
+
+  // The precise clock would be a third of all that a launch costs, so this is good to one tick of the
+  // kernel's. It still orders the calls of different threads, and shows whether they overlapped.
+  Nanoseconds rough_time(int thread) const {
+    return std::max(entered_at_, now(thread == thread_ ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC));
+  }
 
   // Begins a launch of `size` operations, and gives its number.
   std::uint64_t begin_launch(std::size_t size, int thread, Nanoseconds entered_at);
@@ -77,6 +84,7 @@ class Ledger {
   enum class Place : std::uint8_t { ring, backlog, unlisted, nowhere };
 
   proto::Operation& claim_record();
+  [[gnu::always_inline]] inline void prefetch() const;  // GCC would drop a call to it as useless.
   void leave_backlog(Entry& entry);
 
   proto::Segment& segment_;
@@ -95,9 +103,10 @@ class Ledger {
   std::size_t unfinished_in_ring_;
   Entry* oldest_held_back_;
   Entry* newest_held_back_;
-  Entry* free_entries_;
+  std::size_t free_count_;
   std::size_t entries_used_;
   std::array<bool, proto::kOperations> taken_;
+  std::array<Entry*, kMaxUnfinished> free_entries_;
   std::array<Entry, kMaxUnfinished> entries_;
 };
 

@@ -59,12 +59,65 @@ LoadedObject object_at(const void* address) {
   return search.found;
 }
 
-void* find_real(void* handle, const char* name) {
-  void* address = real_dlsym(handle, name);
-  return is_agent_address(address) ? nullptr : address;
+int agent_load_order() {
+  return object_at(reinterpret_cast<const void*>(&agent_load_order)).load_order;
 }
 
-const Library* remember(const Library& found) {
+// What precedes the agent is another preloaded wrapper, whose calls come here.
+void* find_real(void* handle, const char* name) {
+  void* address = real_dlsym(handle, name);
+  return address != nullptr && object_at(address).load_order > agent_load_order() ? address : nullptr;
+}
+
+// Takes each function from the first scope that has it, as the loader does. A scope may hold only another
+// tool's wrappers for a few.
+class Finder {
+ public:
+  void search(void* handle) {
+    for (std::size_t index = 0; index < kFunctionNames.size(); ++index) {
+      take(handle, kFunctionNames[index], found_.functions[index]);
+    }
+    take(handle, "ncclCommCount", found_.size_of);
+    take(handle, "ncclCommUserRank", found_.rank_of);
+    take(handle, "ncclCommCuDevice", found_.device_of);
+    take(handle, "ncclGetVersion", get_version_);
+    take(handle, "ncclGetErrorString", nccl_itself_);
+  }
+
+  // Null while nothing has been found.
+  const void* first_function() const { return first_; }
+
+  Library finish() {
+    if (get_version_ != nullptr) get_version_(&found_.version);
+    found_.is_whole = nccl_itself_ != nullptr;
+    Dl_info object{.dli_fname = ""};
+    dladdr(found_.is_whole ? nccl_itself_ : first_, &object);
+    found_.path = object.dli_fname;
+    found_.takes_cuda_streams = strstr(found_.path, "librccl") == nullptr;
+    return found_;
+  }
+
+  bool has_nccl_itself() const { return nccl_itself_ != nullptr; }
+
+ private:
+  template <typename Pointer>
+  void take(void* handle, const char* name, Pointer& function) {
+    void* address = function == nullptr ? find_real(handle, name) : nullptr;
+    if (address == nullptr) return;
+    pin_object_at(address);
+    function = reinterpret_cast<Pointer>(address);
+    if (first_ == nullptr) first_ = address;
+  }
+
+  Library found_{};
+  Result (*get_version_)(int*) = nullptr;
+  void* nccl_itself_ = nullptr;  // A function that no tool has a reason to wrap.
+  void* first_ = nullptr;
+};
+
+const Library* remember(Finder& finder) {
+  if (finder.first_function() == nullptr) return nullptr;
+  const Library found = finder.finish();
   const Guard guard(lists_lock);
   const std::size_t count = library_count;
   for (std::size_t index = 0; index < count; ++index) {
@@ -77,8 +130,8 @@ const Library* remember(const Library& found) {
   return &libraries[count];
 }
 
-const Library* any_loaded_library() {
-  if (void* handle = dlopen("libnccl.so.2", RTLD_NOLOAD | RTLD_LAZY)) return library_in(handle);
+void* any_loaded_nccl() {
+  if (void* handle = dlopen("libnccl.so.2", RTLD_NOLOAD | RTLD_LAZY)) return handle;
 
   const void* code = nullptr;
   dl_iterate_phdr(
@@ -88,20 +141,19 @@ const Library* any_loaded_library() {
         return 1;
       },
       static_cast<void*>(&code));
-  void* handle = pin_object_at(code);
-  return handle != nullptr ? library_in(handle) : nullptr;
+  return pin_object_at(code);
 }
 
 // The loader looks in the global scope as it was when the caller was loaded, then among the caller's
 // own dependencies, which is where Python's extension modules have theirs.
 const Library* resolve(const void* caller, const LoadedObject& code) {
-  const Library* global = library_in(RTLD_NEXT);
-  if (global != nullptr && object_at(global->find(Function::ncclCommDestroy)).load_order < code.load_order) {
-    return global;
-  }
-  void* handle = pin_object_at(caller);
-  if (const Library* own = handle != nullptr ? library_in(handle) : nullptr) return own;
-  return global != nullptr ? global : any_loaded_library();
+  Finder finder;
+  finder.search(RTLD_NEXT);
+  if (object_at(finder.first_function()).load_order > code.load_order) finder = {};
+  if (void* own = pin_object_at(caller)) finder.search(own);
+  if (!finder.has_nccl_itself()) finder.search(RTLD_NEXT);
+  if (void* any = finder.has_nccl_itself() ? nullptr : any_loaded_nccl()) finder.search(any);
+  return remember(finder);
 }
 
 [[gnu::noinline]] const Library* learn_caller(const void* caller) {
@@ -114,7 +166,7 @@ const Library* resolve(const void* caller, const LoadedObject& code) {
   }
   const Guard guard(lists_lock);
   const std::size_t count = caller_count;
-  if (library != nullptr && count < callers.size()) {
+  if (library != nullptr && library->is_whole && count < callers.size()) {
     callers[count] = {code, library};
     caller_count = count + 1;
   }
@@ -124,25 +176,9 @@ const Library* resolve(const void* caller, const LoadedObject& code) {
 }  // namespace
 
 const Library* library_in(void* handle) {
-  Library found{};
-  const void* some_function = nullptr;
-  for (std::size_t index = 0; index < kFunctionNames.size(); ++index) {
-    found.functions[index] = find_real(handle, kFunctionNames[index]);
-    if (found.functions[index] != nullptr) some_function = found.functions[index];
-  }
-  if (some_function == nullptr) return nullptr;
-  pin_object_at(some_function);
-
-  found.size_of = reinterpret_cast<Library::Getter>(find_real(handle, "ncclCommCount"));
-  found.rank_of = reinterpret_cast<Library::Getter>(find_real(handle, "ncclCommUserRank"));
-  found.device_of = reinterpret_cast<Library::Getter>(find_real(handle, "ncclCommCuDevice"));
-  void* get_version = find_real(handle, "ncclGetVersion");
-  if (get_version != nullptr) reinterpret_cast<Result (*)(int*)>(get_version)(&found.version);
-
-  Dl_info object{};
-  found.path = dladdr(get_version != nullptr ? get_version : some_function, &object) ? object.dli_fname : "";
-  found.takes_cuda_streams = strstr(found.path, "librccl") == nullptr;
-  return remember(found);
+  Finder finder;
+  finder.search(handle);
+  return remember(finder);
 }
 
 const Library* library_of_caller(const void* caller) {
@@ -166,8 +202,7 @@ void* pin_object_at(const void* address) {
 
 bool is_agent_address(const void* address) {
   const LoadedObject object = object_at(address);
-  return object.end != 0 &&
-         object.load_order == object_at(reinterpret_cast<const void*>(&is_agent_address)).load_order;
+  return object.end != 0 && object.load_order == agent_load_order();
 }
 
 const Library& library_at(std::size_t index) {

@@ -21,6 +21,7 @@ struct Library {
   Getter device_of;
   int version;
   const char* path;
+  bool is_whole;            // Not just another tool's wrappers.
   bool takes_cuda_streams;  // AMD's RCCL has the same function names.
 
   void* find(Function function) const { return functions[static_cast<std::size_t>(function)]; }

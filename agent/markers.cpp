@@ -30,7 +30,7 @@ bool succeeds_on(Track& track, const DriverCall& call) {
   return call() == CUDA_SUCCESS;
 }
 
-[[gnu::cold]] bool give_up(Session& session, const Track& track, std::atomic<bool>& works) {
+[[gnu::cold, gnu::noinline]] bool give_up(Session& session, const Track& track, std::atomic<bool>& works) {
   works = false;
   publish_tracking(session, *track.communicator);
   return false;
@@ -55,7 +55,7 @@ Track* find_track(const Communicator& communicator, std::uint64_t stream_id) {
   return track;
 }
 
-[[gnu::cold]] Track* add_track(Session& session, Communicator& communicator, CUstream stream) {
+[[gnu::cold, gnu::noinline]] Track* add_track(Session& session, Communicator& communicator, CUstream stream) {
   CUcontext current = nullptr;
   driver.current_context(&current);
   const std::uint64_t stream_id = identity_of(stream);
@@ -84,13 +84,14 @@ StreamState state_of(Track& track) {
   return status == CU_STREAM_CAPTURE_STATUS_NONE ? StreamState::eager : StreamState::capturing;
 }
 
-Events take_events(Device& device, bool timed) {
-  if (!device.events_work.load(std::memory_order_relaxed)) return {};
-  if (timed && device.timed_events.available >= 2) {
-    return {.start = device.timed_events.take(), .end = device.timed_events.take(), .timed = true};
+void take_events(Device& device, bool timed, Events& events) {
+  if (!device.events_work.load(std::memory_order_relaxed)) return;
+  if (timed && device.timed_events.available >= 2) [[unlikely]] {
+    events = {.start = device.timed_events.take(), .end = device.timed_events.take(), .timed = true};
+    return;
   }
-  const bool writes = device.writes_work.load(std::memory_order_relaxed);
-  return {.start = writes ? nullptr : device.events.take(), .end = device.events.take()};
+  if (!device.writes_work.load(std::memory_order_relaxed)) events.start = device.events.take();
+  events.end = device.events.take();
 }
 
 void give_back_events(Device& device, const Events& events) {
@@ -106,13 +107,13 @@ void give_back_events(Device& device, const Events& events) {
 bool mark_start(Session& session, Track& track, Entry& batch, std::uint64_t launch) {
   const bool written = write(session, track, session.segment.gpu.streams[track.index].started, launch);
   if (!record(session, track, batch.events.start)) return written;
-  proto::store(batch.start_recorded, true);
+  proto::store(batch.events.start_recorded, true);
   return true;
 }
 
 bool mark_end(Session& session, Track& track, Entry& batch, std::uint64_t launch) {
   if (record(session, track, batch.events.end)) [[likely]] {
-    batch.end_recorded = true;
+    batch.events.end_recorded = true;
     return true;
   }
   // A write has to wait for the collective, and may hold up other streams, so it is second choice.

@@ -18,7 +18,7 @@ Track* track_for(Session& session, Communicator& communicator, Stream stream);
 // Must be asked before every marker: an event that is recorded into a capture may never be queried.
 StreamState state_of(Track& track);
 
-Events take_events(Device& device, bool timed);
+void take_events(Device& device, bool timed, Events& events);
 void give_back_events(Device& device, const Events& events);
 
 // False if the marker is not on the stream. A kind of marker that fails is not used again.

@@ -9,6 +9,7 @@ namespace ncclwatch::agent {
 
 using Result = int;
 inline constexpr Result kSuccess = 0;
+inline constexpr Result kCudaError = 1;
 inline constexpr Result kInvalidArgument = 4;
 inline constexpr Result kInvalidUsage = 5;
 inline constexpr Result kInProgress = 7;

@@ -22,6 +22,14 @@ constexpr int kShareOfPause = 32;
 // Longer than that, the driver is stuck and the job had better not wait.
 constexpr Nanoseconds kDriverCallLimit = 100 * kMillisecond;
 
+// After one of these the context runs nothing more.
+bool is_fault(CUresult result) {
+  return result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NVLINK_UNCORRECTABLE ||
+         result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         result == CUDA_ERROR_ASSERT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
 }  // namespace
 
 bool Poller::start() {
@@ -74,10 +82,10 @@ bool Poller::advance(Track& track) {
   Guard guard(session_.lock);
   Entry* batch = track.oldest.load(std::memory_order_relaxed);
   if (batch == nullptr) return false;
-  // Under a steady stream of launches, the pass lasts and its time must move on.
+  // Under a steady stream of launches the pass lasts, and its time must move on.
   if (batch->record->entered_at > time_) time_ = now();
 
-  const bool closed = batch->closed;
+  const bool closed = batch->events.closed;
   const Progress progress = progress_of(track, *batch, guard);
   if (progress.started && batch->record->started_at == 0) {
     for (Entry* entry = batch; entry != nullptr; entry = entry->next_in_batch) {
@@ -104,8 +112,8 @@ Poller::Progress Poller::progress_of(Track& track, Entry& batch, Guard<SpinLock>
   Progress progress{.completed = reached > record.launch || load(marks.completed) >= record.launch};
   progress.started = progress.completed || reached >= record.launch || record.started_at != 0;
 
-  const Events events{.start = load(batch.start_recorded) ? batch.events.start : nullptr,
-                      .end = batch.closed && batch.end_recorded ? batch.events.end : nullptr,
+  const Events events{.start = load(batch.events.start_recorded) ? batch.events.start : nullptr,
+                      .end = batch.events.closed && batch.events.end_recorded ? batch.events.end : nullptr,
                       .timed = batch.events.timed};
   if ((progress.completed && !events.timed) || (events.start == nullptr && events.end == nullptr)) {
     return progress;
@@ -121,12 +129,17 @@ Poller::Progress Poller::progress_of(Track& track, Entry& batch, Guard<SpinLock>
 
 void Poller::ask_driver(const Communicator& communicator, const Events& events, Progress& progress) {
   Device& device = *communicator.device;
+  if (!device.context_lives()) {
+    progress.lost = true;
+    return;
+  }
   const RelaxedCaptureScope capture_mode;
   const ContextScope context(device.context);
   const auto has_passed = [&](CUevent event) {
     if (event == nullptr) return false;
     const CUresult result = capture_mode.relaxed() ? driver.query_event(event) : CUDA_ERROR_NOT_SUPPORTED;
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) progress.lost = true;
+    progress.faulted = progress.faulted || is_fault(result);
     return result == CUDA_SUCCESS;
   };
   progress.completed = progress.completed || has_passed(events.end);
@@ -149,6 +162,8 @@ void Poller::retire(Track& track, Entry& batch, const Progress& progress) {
   if (batch.next_batch == nullptr) track.newest = nullptr;
   if (Device* device = track.communicator->device) give_back_events(*device, batch.events);
   if (progress.completed) store(track.communicator->shared->progressed_at, time_);
+  // What NCCL itself will answer to the next call.
+  if (progress.faulted) track.communicator->fail(kCudaError);
   store(batch.record->duration_ns, progress.duration);
 
   for (Entry* entry = &batch; entry != nullptr; entry = entry->next_in_batch) {

@@ -32,6 +32,7 @@ class Poller {
     bool started = false;
     bool completed = false;
     bool lost = false;  // It will never be known.
+    bool faulted = false;
     Nanoseconds duration = 0;
   };
 

@@ -102,7 +102,7 @@ bool record(Session& session, Plan& plan, std::span<const Call> calls, int threa
     entry->record->returned_at = time;
     entry->record->stream_marks = plan.track->index;
     if (plan.channels == 0) entry->record->flags |= proto::kUnobserved;
-    entry->closed = true;
+    entry->events.closed = true;
     if (previous != nullptr) {
       previous->next_in_batch = entry;
     } else {

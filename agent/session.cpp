@@ -81,7 +81,7 @@ Session* started_session() {
   return the_session;
 }
 
-void switch_off(const char* reason) {
+[[gnu::noinline]] void switch_off(const char* reason) {
   if (switched_off.exchange(true)) return;
   detail::active_session = nullptr;
   if (Session* session = the_session) session->report(proto::Gap::switched_off);

@@ -45,7 +45,11 @@ inline int first_peer(int count, const SignalWait* waits) {
 struct Enqueue {
   Comm comm;
   Stream stream;
-  proto::Arguments arguments;
+  OpType type;
+  std::size_t count;
+  int dtype;
+  int reduction;
+  int peer;
 };
 
 struct GroupStart {};

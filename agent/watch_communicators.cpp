@@ -41,7 +41,8 @@ Result run(Session& session, const Library& library, std::span<HostCall> calls, 
   if (new_device >= 0) prepare_early(session, new_device);
   const Result result = call();
   if (group != nullptr && is_accepted(result)) {
-    for (const HostCall& queued : calls) {
+    for (HostCall& queued : calls) {
+      if (queued.made != nullptr) queued.handle = *queued.made->output;
       if (!group->host_calls.push(queued)) switch_off("it is out of memory");
     }
     return result;

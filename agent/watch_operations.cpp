@@ -12,9 +12,12 @@ namespace ncclwatch::agent {
       session->unfinished_host_calls.count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     communicator = usable_communicator(*session, request.comm);
   }
-  if (communicator == nullptr || !communicator->gives_a_position(request.arguments)) return call();
+  Call asked{
+      .communicator = communicator,
+      .stream = request.stream,
+      .arguments = arguments_of(request.type, request.count, request.dtype, request.reduction, request.peer)};
+  if (communicator == nullptr || !communicator->gives_a_position(asked.arguments)) return call();
 
-  Call asked{.communicator = communicator, .stream = request.stream, .arguments = request.arguments};
   if (Group* group = open_group(library)) {
     const Result result = call();
     if (is_accepted(result) && !group->calls.push(asked)) switch_off("it is out of memory");

@@ -6,102 +6,102 @@
 NCCLWATCH_WRAP(ncclAllReduce,
     (const void* send, void* recv, size_t count, int dtype, int op, Comm comm, Stream stream),
     (send, recv, count, dtype, op, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::all_reduce, count, dtype, op, kNoValue)})
+    Enqueue{comm, stream, OpType::all_reduce, count, dtype, op, kNoValue})
 NCCLWATCH_WRAP(ncclAllGather,
     (const void* send, void* recv, size_t count, int dtype, Comm comm, Stream stream),
     (send, recv, count, dtype, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::all_gather, count, dtype, kNoValue, kNoValue)})
+    Enqueue{comm, stream, OpType::all_gather, count, dtype, kNoValue, kNoValue})
 NCCLWATCH_WRAP(ncclReduceScatter,
     (const void* send, void* recv, size_t count, int dtype, int op, Comm comm, Stream stream),
     (send, recv, count, dtype, op, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::reduce_scatter, count, dtype, op, kNoValue)})
+    Enqueue{comm, stream, OpType::reduce_scatter, count, dtype, op, kNoValue})
 NCCLWATCH_WRAP(ncclReduce,
     (const void* send, void* recv, size_t count, int dtype, int op, int root, Comm comm, Stream stream),
     (send, recv, count, dtype, op, root, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::reduce, count, dtype, op, root)})
+    Enqueue{comm, stream, OpType::reduce, count, dtype, op, root})
 NCCLWATCH_WRAP(ncclBroadcast,
     (const void* send, void* recv, size_t count, int dtype, int root, Comm comm, Stream stream),
     (send, recv, count, dtype, root, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::broadcast, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::broadcast, count, dtype, kNoValue, root})
 NCCLWATCH_WRAP(ncclAlltoAll,
     (const void* send, void* recv, size_t count, int dtype, Comm comm, Stream stream),
     (send, recv, count, dtype, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::all_to_all, count, dtype, kNoValue, kNoValue)})
+    Enqueue{comm, stream, OpType::all_to_all, count, dtype, kNoValue, kNoValue})
 NCCLWATCH_WRAP(ncclGather,
     (const void* send, void* recv, size_t count, int dtype, int root, Comm comm, Stream stream),
     (send, recv, count, dtype, root, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::gather, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::gather, count, dtype, kNoValue, root})
 NCCLWATCH_WRAP(ncclScatter,
     (const void* send, void* recv, size_t count, int dtype, int root, Comm comm, Stream stream),
     (send, recv, count, dtype, root, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::scatter, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::scatter, count, dtype, kNoValue, root})
 NCCLWATCH_WRAP(ncclBcast,
     (void* buffer, size_t count, int dtype, int root, Comm comm, Stream stream),
     (buffer, count, dtype, root, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::broadcast, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::broadcast, count, dtype, kNoValue, root})
 
 // The same with a configuration. NCCL does not route these through the plain ones.
 NCCLWATCH_WRAP(ncclAllReduceConfig,
     (const void* send, void* recv, size_t count, int dtype, int op, Comm comm, Stream stream,
      const void* config),
     (send, recv, count, dtype, op, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::all_reduce, count, dtype, op, kNoValue)})
+    Enqueue{comm, stream, OpType::all_reduce, count, dtype, op, kNoValue})
 NCCLWATCH_WRAP(ncclAllGatherConfig,
     (const void* send, void* recv, size_t count, int dtype, Comm comm, Stream stream, const void* config),
     (send, recv, count, dtype, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::all_gather, count, dtype, kNoValue, kNoValue)})
+    Enqueue{comm, stream, OpType::all_gather, count, dtype, kNoValue, kNoValue})
 NCCLWATCH_WRAP(ncclReduceScatterConfig,
     (const void* send, void* recv, size_t count, int dtype, int op, Comm comm, Stream stream,
      const void* config),
     (send, recv, count, dtype, op, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::reduce_scatter, count, dtype, op, kNoValue)})
+    Enqueue{comm, stream, OpType::reduce_scatter, count, dtype, op, kNoValue})
 NCCLWATCH_WRAP(ncclReduceConfig,
     (const void* send, void* recv, size_t count, int dtype, int op, int root, Comm comm, Stream stream,
      const void* config),
     (send, recv, count, dtype, op, root, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::reduce, count, dtype, op, root)})
+    Enqueue{comm, stream, OpType::reduce, count, dtype, op, root})
 NCCLWATCH_WRAP(ncclBroadcastConfig,
     (const void* send, void* recv, size_t count, int dtype, int root, Comm comm, Stream stream,
      const void* config),
     (send, recv, count, dtype, root, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::broadcast, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::broadcast, count, dtype, kNoValue, root})
 NCCLWATCH_WRAP(ncclAlltoAllConfig,
     (const void* send, void* recv, size_t count, int dtype, Comm comm, Stream stream, const void* config),
     (send, recv, count, dtype, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::all_to_all, count, dtype, kNoValue, kNoValue)})
+    Enqueue{comm, stream, OpType::all_to_all, count, dtype, kNoValue, kNoValue})
 NCCLWATCH_WRAP(ncclGatherConfig,
     (const void* send, void* recv, size_t count, int dtype, int root, Comm comm, Stream stream,
      const void* config),
     (send, recv, count, dtype, root, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::gather, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::gather, count, dtype, kNoValue, root})
 NCCLWATCH_WRAP(ncclScatterConfig,
     (const void* send, void* recv, size_t count, int dtype, int root, Comm comm, Stream stream,
      const void* config),
     (send, recv, count, dtype, root, comm, stream, config),
-    Enqueue{comm, stream, arguments_of(OpType::scatter, count, dtype, kNoValue, root)})
+    Enqueue{comm, stream, OpType::scatter, count, dtype, kNoValue, root})
 
 // Between two ranks.
 NCCLWATCH_WRAP(ncclSend,
     (const void* send, size_t count, int dtype, int peer, Comm comm, Stream stream),
     (send, count, dtype, peer, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::send, count, dtype, kNoValue, peer)})
+    Enqueue{comm, stream, OpType::send, count, dtype, kNoValue, peer})
 NCCLWATCH_WRAP(ncclRecv,
     (void* recv, size_t count, int dtype, int peer, Comm comm, Stream stream),
     (recv, count, dtype, peer, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::recv, count, dtype, kNoValue, peer)})
+    Enqueue{comm, stream, OpType::recv, count, dtype, kNoValue, peer})
 NCCLWATCH_WRAP(ncclPutSignal,
     (const void* send, size_t count, int dtype, int peer, void* window, size_t offset, int signal,
      int context, unsigned flags, Comm comm, Stream stream),
     (send, count, dtype, peer, window, offset, signal, context, flags, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::put_signal, count, dtype, kNoValue, peer)})
+    Enqueue{comm, stream, OpType::put_signal, count, dtype, kNoValue, peer})
 NCCLWATCH_WRAP(ncclSignal,
     (int peer, int signal, int context, unsigned flags, Comm comm, Stream stream),
     (peer, signal, context, flags, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::signal, 0, kNoValue, kNoValue, peer)})
+    Enqueue{comm, stream, OpType::signal, 0, kNoValue, kNoValue, peer})
 NCCLWATCH_WRAP(ncclWaitSignal,
     (int count, SignalWait* waits, Comm comm, Stream stream),
     (count, waits, comm, stream),
-    Enqueue{comm, stream, arguments_of(OpType::wait_signal, 0, kNoValue, kNoValue, first_peer(count, waits))})
+    Enqueue{comm, stream, OpType::wait_signal, 0, kNoValue, kNoValue, first_peer(count, waits)})
 
 // Groups.
 NCCLWATCH_WRAP(ncclGroupStart, (), (), GroupStart{})

@@ -24,6 +24,8 @@ inline constexpr std::uint32_t kVersion = 1;
 
 inline constexpr std::size_t kMaxHelloBytes = 32 << 10;
 
+inline constexpr std::size_t kFirstHelloSize = 104;  // No release sends a shorter Hello.
+
 struct Hello {
   std::uint64_t magic;
   std::uint32_t version;
@@ -32,8 +34,8 @@ struct Hello {
   std::int64_t wall_offset_ns;
   // Its inode, or 0. It tells apart jobs that each meet at their own 127.0.0.1.
   std::uint64_t network_namespace;
-  std::int32_t own_pid;  // In its own PID namespace, as all thread ids in the memory are.
-  std::uint32_t reserved;
+  std::int32_t own_pid;          // In its own PID namespace, as all thread ids in the memory are.
+  std::uint32_t release;         // The agent's: major * 10000 + minor * 100 + patch.
   std::array<char, 64> program;  // Without folder or arguments.
 };
 

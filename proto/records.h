@@ -154,11 +154,11 @@ struct Operation {
   Arguments arguments;
   std::int32_t thread;
   std::uint32_t replays_before;  // The low bits of its rank's ReplayLog::newest at entry.
-  std::int64_t entered_at;
-  std::int64_t returned_at;   // Live. Good to one tick of the kernel's clock.
-  std::int64_t started_at;    // Live.
-  std::int64_t completed_at;  // Live.
-  std::int64_t duration_ns;   // Live. Time on the GPU, if the launch was sampled.
+  std::int64_t entered_at;       // Like the next, up to one tick of the kernel's clock early.
+  std::int64_t returned_at;      // Live.
+  std::int64_t started_at;       // Live.
+  std::int64_t completed_at;     // Live.
+  std::int64_t duration_ns;      // Live. Time on the GPU, if the launch was sampled.
 };
 
 // Written by the GPU, for one communicator on one stream: the latest launch that the stream has reached

@@ -20,6 +20,7 @@ class PrivateDaemon {
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
 
   const std::filesystem::path& socket() const { return socket_; }
+  pid_t pid() const { return pid_; }
   const std::string& metrics_url() const { return metrics_url_; }
 
  private:

@@ -85,6 +85,7 @@ class Watch {
                    {"NCCLWATCH_RUN", random_tag()}} {
     if (!use_node_daemon(flags)) start_private_daemon(flags, given);
     variables_["NCCLWATCH_SOCKET"] = daemon_ ? daemon_->socket() : node_socket();
+    if (daemon_) variables_["NCCLWATCH_PTRACER"] = std::to_string(daemon_->pid());
     if (is_given(flags, "page_after")) {
       variables_["NCCLWATCH_PAGE_AFTER"] = model::format_duration(given.policy.page_after);
     }

@@ -26,18 +26,21 @@ void add_sample(Durations& durations, std::int64_t nanoseconds) {
 
 // The stream's marks can show an operation complete before the agent's poller has noticed.
 void raise_positions(AgentView& view) {
+  std::map<std::pair<std::uint32_t, model::Channel>, const model::Operation*> latest;
   for (RankView& rank : view.ranks) {
     for (const Listed& listed : rank.history.listed()) {
-      const model::Operation& operation = listed.operation;
-      CommunicatorView* known =
-          listed.ticket != 0 && operation.completed_at ? view.find(listed.communicator) : nullptr;
-      if (known == nullptr) continue;
-      model::Communicator& communicator = known->communicator;
-      communicator.last_progress_at = std::max(communicator.last_progress_at, operation.completed_at);
-      const auto position =
-          std::ranges::find(communicator.positions, model::channel_of(operation), &model::Position::channel);
-      if (position == communicator.positions.end()) continue;
-      position->completed = std::clamp(operation.seq, position->completed, position->issued);
+      if (listed.ticket == 0 || !listed.operation.completed_at) continue;
+      latest[{listed.communicator, model::channel_of(listed.operation)}] = &listed.operation;
+    }
+  }
+  if (latest.empty()) return;
+  for (auto& [serial, known] : view.communicators) {
+    model::Communicator& communicator = known.communicator;
+    for (model::Position& position : communicator.positions) {
+      const auto found = latest.find({serial, position.channel});
+      if (found == latest.end()) continue;
+      position.completed = std::clamp(found->second->seq, position.completed, position.issued);
+      communicator.last_progress_at = std::max(communicator.last_progress_at, found->second->completed_at);
     }
   }
 }

@@ -56,7 +56,7 @@ class Collector::State {
     if (!accepting_) await_connections();
     silent_.remove_if([&](Silent& silent) {
       if (now - silent.since < kHelloTimeout) return false;
-      if (!greet(silent.socket, silent.peer)) refuse(Refusal::no_hello, silent.peer);
+      if (!greet(silent.socket, silent.peer)) turn_away(silent.socket, Refusal::no_hello, silent.peer);
       return true;
     });
     model::Snapshot snapshot = jobs_.snapshot(
@@ -71,6 +71,14 @@ class Collector::State {
   const Figures& figures() const { return figures_; }
 
  private:
+  // Closing a stranger's descriptor can block, and so can closing a socket on which some are queued.
+  using Connection = std::shared_ptr<Descriptor>;
+  Connection close_later(Descriptor descriptor) {
+    return {new Descriptor(std::move(descriptor)), [this](Descriptor* doomed) {
+              asio::post(closer_, [owned = std::unique_ptr<Descriptor>(doomed)] {});
+            }};
+  }
+
   // A connection whose hello has not arrived.
   struct Silent {
     Waitable socket;
@@ -82,7 +90,7 @@ class Collector::State {
   struct Running {
     std::shared_ptr<Process> process;
     Waitable exit_notice;
-    Descriptor socket;  // The agent takes its closing for the daemon's end.
+    Connection socket;  // The agent takes its closing for the daemon's end.
     ino_t memory;
   };
 
@@ -121,7 +129,7 @@ class Collector::State {
     const auto count =
         std::ranges::count(silent_, peer.uid, [](const Silent& silent) { return silent.peer.uid; });
     if (static_cast<std::size_t>(count) >= kMostSilentConnections)
-      return refuse(Refusal::too_many_connections, peer);
+      return turn_away(socket, Refusal::too_many_connections, peer);
     silent_.push_back({std::move(socket), peer, clock_now(), ++connections_});
     when_readable(silent_.back().socket, [this, number = connections_] {
       const auto silent = std::ranges::find(silent_, number, &Silent::number);
@@ -133,16 +141,14 @@ class Collector::State {
   bool greet(Waitable& socket, const Peer& peer) {
     std::optional<Packet> packet = receive_packet(socket.native_handle());
     if (!packet) return false;
-    const std::optional<Refusal> refusal = admit(*packet, Descriptor(socket.release()), peer);
+    const std::optional<Refusal> refusal = admit(*packet, close_later(Descriptor(socket.release())), peer);
     // Hanging up without a word is how a second daemon finds out that this one is alive.
     if (refusal && !packet->bytes.empty()) refuse(*refusal, peer);
-    // Closing a stranger's descriptor can block.
-    if (refusal && !packet->descriptors.empty())
-      asio::post(background_, [doomed = std::move(packet->descriptors)] {});
+    for (Descriptor& descriptor : packet->descriptors) close_later(std::move(descriptor));
     return true;
   }
 
-  std::optional<Refusal> admit(const Packet& packet, Descriptor socket, const Peer& peer) {
+  std::optional<Refusal> admit(const Packet& packet, Connection socket, const Peer& peer) {
     auto greeting = parse_greeting(packet.bytes, current_wall_offset());
     if (const Refusal* refusal = std::get_if<Refusal>(&greeting)) return *refusal;
     if (packet.lost_descriptors) return Refusal::too_many_connections;
@@ -152,22 +158,24 @@ class Collector::State {
     const ino_t inode = memory ? inode_of(packet.descriptors.front().get()) : 0;
 
     if (peer.pid == 0) return Refusal::unknown_process;
-    Descriptor exit_notice = open_exit_notice(socket.get(), peer.pid);
+    Descriptor exit_notice = open_exit_notice(socket->get(), peer.pid);
     if (!exit_notice && errno != ESRCH) return Refusal::unknown_process;
+    model::Time first_seen_at = clock_now();
     if (const auto known = running_.find(peer.pid); known != running_.end()) {
       if (memory && known->second.memory == inode) {
         known->second.socket = std::move(socket);
         return std::nullopt;
       }
+      if (!memory && !known->second.process->uses_nccl) first_seen_at = known->second.process->first_seen_at;
       supersede(known->second, peer);
       running_.erase(known);
     }
     if (jobs_.processes_of(peer.uid) >= kMostProcesses) return Refusal::too_many_connections;
 
     const auto process = std::make_shared<Process>(
-        peer.uid, peer.pid, std::get<Greeting>(std::move(greeting)), std::move(memory), clock_now());
+        peer.uid, peer.pid, std::get<Greeting>(std::move(greeting)), std::move(memory), first_seen_at);
     if (!jobs_.add(process)) return std::nullopt;
-    if (!process->uses_nccl) socket = Descriptor();
+    if (!process->uses_nccl) socket = nullptr;
     follow({process, Waitable(io_), std::move(socket), inode}, std::move(exit_notice));
     return std::nullopt;
   }
@@ -201,6 +209,11 @@ class Collector::State {
     }
   }
 
+  void turn_away(Waitable& socket, Refusal reason, const Peer& peer) {
+    close_later(Descriptor(socket.release()));
+    refuse(reason, peer);
+  }
+
   void refuse(Refusal reason, const Peer& peer) {
     // At each power of two, so that a flood cannot fill the log.
     const std::uint64_t count = ++figures_.refused_connections[reason];
@@ -210,6 +223,7 @@ class Collector::State {
     }
   }
 
+  asio::thread_pool closer_{1};
   asio::io_context& io_;
   std::filesystem::path path_;
   Waitable listener_;

@@ -45,8 +45,12 @@ std::variant<Greeting, Refusal> parse_greeting(std::string_view packet, model::D
   packet.copy(reinterpret_cast<char*>(&hello), sizeof hello);
   if (hello.magic != proto::kHelloMagic || hello.version == 0) return Refusal::bad_hello;
   if (hello.version > proto::kVersion) return Refusal::newer_version;
-  if (hello.size < sizeof hello || hello.size > packet.size() || packet.size() > proto::kMaxHelloBytes) {
+  if (hello.size < proto::kFirstHelloSize || hello.size > packet.size() ||
+      packet.size() > proto::kMaxHelloBytes) {
     return Refusal::bad_hello;
+  }
+  if (hello.size < sizeof hello) {  // From an earlier release, so what it lacks reads as zero.
+    std::memset(reinterpret_cast<char*>(&hello) + hello.size, 0, sizeof hello - hello.size);
   }
   return Greeting{.own_pid = hello.own_pid,
                   .program = text_of(hello.program),

@@ -15,6 +15,8 @@ using Members = std::vector<std::shared_ptr<Process>>;
 
 // A worker can die before its siblings have even started.
 constexpr model::Duration kWaitForSiblings = 2s;
+// For one rank that has not called NCCL. Children inherit its number, and some may be its real worker.
+constexpr std::ptrdiff_t kMostCandidates = 8;
 // Only a job that keeps starting NCCL processes has more.
 constexpr std::ptrdiff_t kMostExitedMembers = 128;
 
@@ -52,6 +54,25 @@ bool are_separate_runs(const Members& one, const Members& other) {
   }
   const auto seats = seats_of(one);
   return std::ranges::any_of(seats_of(other), [&](const auto& seat) { return seats.contains(seat); });
+}
+
+// Of a rank's processes that have not called NCCL, the first that lives stands for it. A parent says hello
+// before its children, so that is the topmost.
+Members standing_members(const Members& members) {
+  Members standing;
+  std::map<std::pair<std::string_view, int>, std::size_t> places;
+  for (const auto& member : members) {
+    if (!member->uses_nccl) {
+      const auto [place, is_new] =
+          places.try_emplace({member->placement.attempt, *member->placement.rank}, standing.size());
+      if (!is_new) {
+        if (standing[place->second]->exited_at && !member->exited_at) standing[place->second] = member;
+        continue;
+      }
+    }
+    standing.push_back(member);
+  }
+  return standing;
 }
 
 std::set<model::CommId> communicators_in_use(const Members& members) {
@@ -97,18 +118,19 @@ Jobs::Job& Jobs::job_for(const Process& process) {
 bool Jobs::add(const std::shared_ptr<Process>& process) {
   if (!process->uses_nccl && process->placement.attempt.empty()) return false;
   Job& job = job_for(*process);
-  // A parent says hello before its children, so the first to do so is the topmost.
-  const auto holds_place = [&](const auto& member) {
-    return has_same_place(*member, *process) && (member->uses_nccl || !member->exited_at);
-  };
+  const auto is_rival = [&](const auto& member) { return has_same_place(*member, *process); };
+  const auto holds_place = [&](const auto& member) { return member->uses_nccl && is_rival(member); };
   if (!process->uses_nccl && std::ranges::any_of(job.members, holds_place)) return false;
+  std::erase_if(job.members, [&](const auto& member) {
+    return !member->uses_nccl && is_rival(member) && (process->uses_nccl || member->exited_at);
+  });
+  if (!process->uses_nccl && std::ranges::count_if(job.members, is_rival) >= kMostCandidates) return false;
 
-  std::erase_if(job.members,
-                [&](const auto& member) { return !member->uses_nccl && has_same_place(*member, *process); });
   if (std::ranges::count_if(job.members, has_exited) > kMostExitedMembers) {
     job.members.erase(std::ranges::find_if(job.members, has_exited));
   }
-  job.members.push_back(process);
+  const auto seen_at = [](const auto& member) { return member->first_seen_at; };
+  job.members.insert(std::ranges::upper_bound(job.members, process->first_seen_at, {}, seen_at), process);
   job.end_reported_at.reset();
   return true;
 }
@@ -147,14 +169,18 @@ void Jobs::join_by_communicators() {
   std::map<std::pair<unsigned, model::CommId>, Job*> first_user;
   for (Job& job : jobs_) {
     Job* home = &job;
+    std::set<const Job*> considered;
     for (const auto& [id, rank] : seats_of(job.members)) {
       Job* other = first_user.try_emplace({job.uid, id}, home).first->second;
-      if (other == home || are_separate_runs(other->members, home->members)) continue;
+      if (other == home || !considered.insert(other).second ||
+          are_separate_runs(other->members, home->members))
+        continue;
       // The one that has been known for longer keeps its name.
       if (other->members.front()->first_seen_at > home->members.front()->first_seen_at)
         std::swap(other, home);
       other->attempts.merge(home->attempts);
       std::ranges::move(home->members, std::back_inserter(other->members));
+      std::ranges::stable_sort(other->members, {}, [](const auto& member) { return member->first_seen_at; });
       home->members.clear();
       for (auto& [key, user] : first_user) user = user == home ? other : user;
       home = other;
@@ -191,7 +217,7 @@ void Jobs::settle_identity(Job& job) {
 }
 
 model::Job Jobs::report(Job& job, model::Time now, Figures& figures) {
-  const Numbering numbering = number_ranks(job.members);
+  const Numbering numbering = number_ranks(standing_members(job.members));
   const std::set<model::CommId> in_use = communicators_in_use(job.members);
   model::Job reported{.info = job.info};
   reported.info.world_size = numbering.world_size;

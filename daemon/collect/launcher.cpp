@@ -59,10 +59,15 @@ std::string launcher_name(const Variables& variables) {
   return variables.has("KUBERNETES_SERVICE_HOST") ? "kubernetes" : "";
 }
 
+bool is_uuid(const std::string& text) {
+  return text.size() == 36 && text[8] == '-' && text.find_first_not_of("0123456789abcdef-") == text.npos;
+}
+
 std::string job_id(const Variables& variables) {
   if (std::string id = variables.label({"NCCLWATCH_JOB", "SLURM_JOB_ID"}); !id.empty()) return id;
-  // "none" is torchrun's default.
-  if (std::string id = variables.label({"TORCHELASTIC_RUN_ID"}); !id.empty() && id != "none") return id;
+  // Left to itself, torchrun says "none" or makes up a UUID.
+  if (std::string id = variables.label({"TORCHELASTIC_RUN_ID"}); !id.empty() && id != "none")
+    return is_uuid(id) ? id.substr(0, 8) : id;
   if (std::string id = variables.label({"RAY_JOB_ID", "PMIX_NAMESPACE"}); !id.empty()) return id;
   return variables.has("KUBERNETES_SERVICE_HOST") ? variables.label({"HOSTNAME"}) : "";
 }

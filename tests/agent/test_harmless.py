@@ -148,6 +148,19 @@ def test_exit_with_operations_pending(probe, job):
     assert [op["type"] for op in pending(gone)] == ["AllReduce"]
 
 
+def test_events_are_left_alone_once_their_context_is_gone(probe, job):
+    script = """
+        do("init")
+        if rank == 0:
+            do("allreduce 1 f32")
+            while c.CDLL("libcuda.so.1").cuDevicePrimaryCtxRelease_v2(0) == 0:
+                pass
+        do("mark; hold")
+    """
+    first, _ = probe.settled(run_script(job(2, probe.socket), script))
+    assert [op["gpu_observed"] for op in launched(first)] == [False]
+
+
 def test_null_communicators(probe, job):
     script = """
         do("init; group_start")
@@ -222,6 +235,23 @@ def test_what_is_not_observed_shows_in_status_and_metrics(daemon, job):
     daemon.wait_for(lambda: NO_GRAPHS in daemon.cli("status").stdout)
     assert "not observed" in daemon.cli("status").stdout.lower()
     assert daemon.total("ncclwatch_rank_not_observed") > 0
+
+
+def test_graphs_keep_their_shape_when_there_is_no_room_to_follow_them(probe, job):
+    script = """
+        do("init")
+        def nodes():
+            graph, count = c.c_void_p(), c.c_size_t()
+            do("capture; group_start;" + 3000 * "allreduce 1 f32;" + "group_end")
+            ok(cuda.cudaStreamEndCapture(me.streams[0], c.byref(graph)))
+            ok(c.CDLL("libcuda.so.1").cuGraphGetNodes(graph, None, c.byref(count)))
+            return count.value
+        print(nodes(), nodes(), nodes(), flush=True)
+        do("mark; hold")
+    """
+    running = run_script(job(2, probe.socket), script)
+    first, _ = probe.settled(running)
+    assert (gaps(first), running.ranks[0].output) == (["some CUDA graph replays"], "3 3 3\n")
 
 
 def test_a_full_table_switches_the_agent_off_and_it_says_so_once(probe, job):

@@ -95,7 +95,10 @@ def test_other_look_ups_keep_their_caller(probe, compile_c):
         #define _GNU_SOURCE
         #include <dlfcn.h>
         int answer(void) { return 1; }
-        int ask(long next) { int (*found)(void) = dlsym(next ? RTLD_NEXT : RTLD_DEFAULT, "answer"); return found(); }
+        int ask(long next) {
+          int (*found)(void) = dlsym(next ? RTLD_NEXT : RTLD_DEFAULT, "answer");
+          return found();
+        }
     """
     outer = compile_c("libouter.so", source, "-O0", "-Wl,--no-as-needed", inner)
     asking = f"outer = c.CDLL({str(outer)!r}); print(outer.ask(c.c_long(0)), outer.ask(c.c_long(1)))"
@@ -119,7 +122,10 @@ def test_each_caller_reaches_the_copy_that_it_links(probe, compile_c):
         source = """
             #define _GNU_SOURCE
             #include <dlfcn.h>
-            int call(void) { int (*found)(void) = dlsym(RTLD_DEFAULT, "ncclGroupStart"); return 10 * ncclGroupStart() + found(); }
+            int call(void) {
+              int (*found)(void) = dlsym(RTLD_DEFAULT, "ncclGroupStart");
+              return 10 * ncclGroupStart() + found();
+            }
         """
         callers.append(str(compile_c(f"caller{copy}.so", source, "-O0", nccl)))
     asking = f"print([c.CDLL(path).call() for path in {callers}])"
@@ -144,7 +150,7 @@ def test_another_preloaded_wrapper_still_runs(probe, job, compile_c):
         #include <dlfcn.h>
         #include <stdio.h>
         int ncclAllReduce(void* from, void* to, long count, int type, int op, void* comm, void* stream) {
-          int (*real)(void*, void*, long, int, int, void*, void*) = dlsym(dlopen("libnccl.so.2", RTLD_LAZY), __func__);
+          typeof(ncclAllReduce)* real = dlsym(dlopen("libnccl.so.2", RTLD_LAZY), __func__);
           dprintf(1, "wrapped\\n");
           return real(from, to, count, type, op, comm, stream);
         }
@@ -160,6 +166,43 @@ def test_a_sites_profiler_plugin_is_not_displaced(probe, compile_c):
     source = f"""
 c.CDLL({str(site)!r}, c.RTLD_GLOBAL)
 everywhere, agent = c.CDLL(None), c.CDLL(os.environ["LD_PRELOAD"])
-print(hasattr(everywhere, "ncclProfiler_v5"), *(c.c_char_p.in_dll(s, "ncclProfiler_v4").value for s in (everywhere, agent)))
+names = [c.c_char_p.in_dll(scope, "ncclProfiler_v4").value for scope in (everywhere, agent)]
+print(hasattr(everywhere, "ncclProfiler_v5"), *names)
 """
     assert python(source, **agent_env(probe.socket)) == "False b'site' b'ncclwatch'\n"
+
+
+@pytest.mark.parametrize("agent_first", [True, False])
+def test_a_partial_wrapper_in_either_order_hides_no_function(probe, compile_c, agent_first):
+    nccl = compile_c(
+        "libnccl.so.2", "int ncclGroupStart(void) { return 1; } int ncclCommDestroy() { return 2; }"
+    )
+    source = """
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        int ncclCommDestroy(void* comm) {
+          int (*next)(void*) = dlsym(RTLD_NEXT, __func__);
+          return 10 + (next ? next(comm) : 2);
+        }
+    """
+    preloads = [str(paths.AGENT), str(compile_c("libshim.so", source))][:: 1 if agent_first else -1]
+    caller = compile_c(
+        "caller.so", "int call(void) { return 100 * ncclGroupStart() + ncclCommDestroy(0L); }", nccl
+    )
+    env = agent_env(probe.socket) | {"LD_PRELOAD": ":".join(preloads)}
+    assert python(f"print(c.CDLL({str(caller)!r}).call())", **env) == "112\n"
+
+
+def test_a_later_stand_in_for_dlsym_still_runs(probe, compile_c):
+    source = """
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <string.h>
+        static int made_up(void) { return 7; }
+        void* dlsym(void* handle, const char* name) {
+          typeof(dlsym)* real = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+          return strcmp(name, "made_up") ? real(handle, name) : made_up;
+        }
+    """
+    env = agent_env(probe.socket) | {"LD_PRELOAD": f"{paths.AGENT}:{compile_c('libhook.so', source)}"}
+    assert python("print(c.CDLL(None).made_up())", **env) == "7\n"

@@ -8,15 +8,6 @@ import pytest
 from harness import paths, wait_for
 from harness.probe import gaps, launched, pending, run_script
 
-SETTLE = """
-def settle(comm):
-    state = c.c_int(7)
-    while state.value == 7:
-        ok(nccl.ncclCommGetAsyncError(comm, c.byref(state)))
-    ok(state.value)
-sys.modules["rank"].ok = lambda result: ok(0 if result == 7 else result)
-"""
-
 
 def brief(operations):
     return [(operation["type"], operation["seq"]) for operation in operations]
@@ -83,6 +74,16 @@ def test_a_failed_init_keeps_its_error(probe, job):
     assert brief(rank["operations"]) == [("Init", 1)]
 
 
+def test_a_failed_split_leaves_its_parent_good(probe, job):
+    script = """
+        do("init")
+        assert nccl.ncclCommSplit(me.comms["world"], 0, 0, c.byref(c.c_void_p()), None) == 2
+        do("mark; hold")
+    """
+    (rank,) = probe.settled(run_script(job(1, probe.socket, env={"NCCLSIM_INIT_ERROR_AT": "2"}), script))
+    assert [(c["state"], c["error"]) for c in rank["communicators"]] == [("ready", 0)]
+
+
 def test_refused_and_estimated_calls_take_no_position(probe, job):
     script = """
         do("init; allreduce 1 f32")
@@ -129,17 +130,17 @@ def test_replays_are_listed_in_order_and_captures_are_not(probe, job):
 @pytest.mark.parametrize("stalls", [False, True])
 def test_a_non_blocking_launch_completes_only_with_its_kernel(probe, job, stalls):
     script = """
-do("init"); settle(me.comms["world"])
-do("split half color=0"); settle(me.comms["world"])
-while not me.comms["half"]:
-    time.sleep(0.001)
-settle(me.comms["half"])
-do("allreduce 1 f32 on=half"); settle(me.comms["half"])
-time.sleep(0.1)
-do("mark; hold")
-"""
+        do("init"); settle()
+        do("split half color=0"); settle()
+        while not me.comms["half"]:
+            time.sleep(0.001)
+        settle("half")
+        do("allreduce 1 f32 on=half"); settle("half")
+        time.sleep(0.1)
+        do("mark; hold")
+    """
     env = {"NCCL_COMM_BLOCKING": "0", "NCCLSIM_STALL_AT": "1" if stalls else "9"}
-    run_script(job(2, probe.socket, env=env), SETTLE + script).wait_for_marks(2)
+    run_script(job(2, probe.socket, env=env), script).wait_for_marks(2)
     first, second = probe.wait_for(2, has_started_one if stalls else lambda rank: not pending(rank))
     assert brief(first["operations"]) == [("Init", 1), ("Split", 1), ("AllReduce", 1)]
     assert brief(pending(first)) == ([("AllReduce", 1)] if stalls else [])
@@ -149,16 +150,24 @@ do("mark; hold")
 
 def test_a_non_blocking_split_is_pending_until_all_have_called(probe, job):
     script = """
-do("init"); settle(me.comms["world"])
-if rank == 1:
-    do("hold")
-do("split half color=0; mark; block")
-"""
-    running = run_script(job(2, probe.socket, env={"NCCL_COMM_BLOCKING": "0"}), SETTLE + script)
+        do("init"); settle()
+        if rank == 1:
+            do("hold")
+        do("split half color=0; mark; block")
+    """
+    running = run_script(job(2, probe.socket, env={"NCCL_COMM_BLOCKING": "0"}), script)
     running.wait_for_marks(1)
     assert brief(pending(probe.ranks()[0])) == [("Split", 1)]
     running.release()
     probe.settled(running)
+
+
+def test_a_gpu_fault_is_laid_to_its_rank(daemon, job):
+    ranks = job(3, daemon.socket, rank_env={1: {"NCCLSIM_FAULT_AT": "3"}})
+    ranks.play("*: 5x allreduce 1 f32; sync")
+    page = daemon.wait_for_incident("critical")
+    assert page.culprits == [1], page
+    assert [rank["communicators"][0]["error"] for rank in page["ranks"]] == [0, 1, 0]
 
 
 def test_an_error_that_the_job_polls_is_kept(probe, job):
@@ -176,13 +185,14 @@ def test_an_error_that_the_job_polls_is_kept(probe, job):
 @pytest.mark.parametrize("grouped", [False, True])
 def test_one_process_holds_a_rank_for_each_gpu(probe, job, grouped):
     script = f"""
-        comms, unique = (c.c_void_p * 3)(), UniqueId()
+        comms, unique, reused = (c.c_void_p * 3)(), UniqueId(), c.c_void_p()
         if {grouped}:
             ok(nccl.ncclGetUniqueId(c.byref(unique)))
             do("group_start")
             for index in range(3):
                 ok(cuda.cudaSetDevice(4 + index))
-                ok(nccl.ncclCommInitRank(c.byref(comms, 8 * index), 3, unique, index))
+                ok(nccl.ncclCommInitRank(c.byref(reused), 3, unique, index))
+                comms[index], reused.value = reused.value, 1
             do("group_end")
         else:
             ok(nccl.ncclCommInitAll(comms, 3, (c.c_int * 3)(4, 5, 6)))

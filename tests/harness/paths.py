@@ -15,4 +15,5 @@ SIMULATOR = BUILD / "sim"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ncclwatch"
 TOOLS = CACHE / "tools/bin"  # promtool and py-spy
 TORCH = CACHE / "torch"  # a virtual environment
+NCCL4PY = CACHE / "wheels/nccl4py"  # its numpy is the one in TORCH
 REAL_NCCL = CACHE / "wheels/nccl/nvidia/nccl/lib/libnccl.so.2"

@@ -23,11 +23,20 @@ nccl, cuda = me.nccl, me.cuda
 def do(steps):
     for step in steps.split(";"):
         me.take(step.split())
+
+def settle(name="world"):
+    state = c.c_int(7)
+    while state.value == 7:
+        ok(nccl.ncclCommGetAsyncError(me.comms[name], c.byref(state)))
+    ok(state.value)
+
+if os.environ.get("NCCL_COMM_BLOCKING") == "0":  # then a step may yield ncclInProgress
+    sys.modules["rank"].ok = lambda result: ok(0 if result == 7 else result)
 """
 
 
 def run_script(job, source):
-    """Starts Python on each rank. It has `rank`, `nccl`, `cuda`, the player `me`, and `do("step; step")`."""
+    """Starts Python on each rank, with the names that PREAMBLE defines."""
     return job.run([sys.executable, "-c", PREAMBLE + textwrap.dedent(source), job.folder])
 
 

@@ -39,6 +39,11 @@ std::mutex& driver_mutex() {
   return mutex;
 }
 
+std::atomic<bool>& gpu_has_faulted() {
+  static std::atomic<bool> faulted;
+  return faulted;
+}
+
 InternalCalls::InternalCalls() {
   ++internal_depth;
 }

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <atomic>
 #include <mutex>
 #include <string_view>
 #include <type_traits>
@@ -32,6 +33,8 @@ class InternalCalls {
 
 // The error with which `function` must fail before it looks at its arguments, or CUDA_SUCCESS.
 CUresult admit(std::string_view function);
+
+std::atomic<bool>& gpu_has_faulted();
 
 // Runs `body` under the driver's lock. It may return a result, return nothing, or throw DriverError.
 template <class Body>

@@ -57,6 +57,7 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
 }
 
 CUresult cuEventQuery(CUevent event) {
+  if (gpu_has_faulted()) return CUDA_ERROR_ILLEGAL_ADDRESS;
   return driver_call(
       __func__, [&] { return event_for_host(event).point.reached() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY; });
 }

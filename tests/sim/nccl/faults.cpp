@@ -16,8 +16,10 @@ std::uint64_t ordinal_in(const char* variable) {
 LaunchFault next_launch_fault() {
   static const std::uint64_t stall_at = ordinal_in("NCCLSIM_STALL_AT");
   static const std::uint64_t error_at = ordinal_in("NCCLSIM_ERROR_AT");
+  static const std::uint64_t fault_at = ordinal_in("NCCLSIM_FAULT_AT");
   static std::atomic<std::uint64_t> launches = 0;
   const std::uint64_t launch = ++launches;
+  if (launch == fault_at) return LaunchFault::gpu_fault;
   if (launch == error_at) return LaunchFault::async_error;
   return launch == stall_at ? LaunchFault::stall : LaunchFault::none;
 }

@@ -64,6 +64,7 @@ void run_in_turn(const Operations& operations, std::uint64_t ticket, LaunchFault
   ncclComm& communicator = *operations.front().communicator;
   communicator.wait_until([&] { return communicator.kernels_finished == ticket; });
   const ProfiledKernel running(communicator, profiled);
+  if (fault == LaunchFault::gpu_fault) gpu_has_faulted() = true;
   if (fault == LaunchFault::async_error) communicator.state = ncclRemoteError;
   if (fault != LaunchFault::none) communicator.wait_until([&] { return communicator.halted.load(); });
   run_kernel(communicator, operations);

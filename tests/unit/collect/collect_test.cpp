@@ -110,6 +110,16 @@ TEST_F(Collecting, TheTopmostProcessStandsForARankUntilOneCallsNccl) {
   EXPECT_EQ(layout(), (Layout{{{1, 3}}}));
 }
 
+TEST_F(Collecting, ARankHasExitedOnlyWhenAllItsProcessesHave) {
+  const auto helper = add(torchrun(1));
+  const auto worker = add(torchrun(1));
+  helper->exited_at = kNow;
+  EXPECT_EQ(only_rank().pid, worker->pid);
+  EXPECT_FALSE(only_rank().exited_at);
+  worker->exited_at = kNow;
+  EXPECT_TRUE(only_rank().exited_at);
+}
+
 TEST_F(Collecting, UsersPortsAttemptsAndContainersKeepJobsApart) {
   add(torchrun(0));
   add(torchrun(1), nullptr, 1001);
@@ -190,6 +200,8 @@ TEST(Placement, EachLauncherGivesItsIdentity) {
   };
   EXPECT_EQ(describe(with(torchrun(1), {{"TORCHELASTIC_RUN_ID", "sft"}})),
             std::tuple("torchrun", "sft", 1, 2, true));
+  EXPECT_EQ(std::get<1>(describe({{"TORCHELASTIC_RUN_ID", "0f8fad5b-d9cb-469f-a165-70867728950e"}})),
+            "0f8fad5b");
   EXPECT_EQ(describe({{"SLURM_JOB_ID", "9"}, {"SLURM_PROCID", "3"}, {"SLURM_NTASKS", "8"}}),
             std::tuple("slurm", "9", 3, 8, true));
   EXPECT_EQ(describe({{"OMPI_COMM_WORLD_RANK", "5"},
