@@ -7,6 +7,10 @@ namespace {
 
 using proto::TableKind;
 
+// Filling in a copy of one where it stays is much faster than building an operation and moving it.
+constexpr Listed kStartOfLaunch{.starts_launch = true};
+constexpr Listed kRestOfLaunch{};
+
 bool is_switched_off(const AgentView& view) {
   return (view.gaps & static_cast<std::uint64_t>(proto::Gap::switched_off)) != 0;
 }
@@ -28,7 +32,7 @@ void add_sample(Durations& durations, std::int64_t nanoseconds) {
 void raise_positions(AgentView& view) {
   std::map<std::pair<std::uint32_t, model::Channel>, const model::Operation*> latest;
   for (RankView& rank : view.ranks) {
-    for (const Listed& listed : rank.history.listed()) {
+    for (const Listed& listed : rank.history.unsettled()) {
       if (listed.ticket == 0 || !listed.operation.completed_at) continue;
       latest[{listed.communicator, model::channel_of(listed.operation)}] = &listed.operation;
     }
@@ -120,7 +124,7 @@ void AgentReader::update(Listed& listed, const proto::Operation& record, RankVie
 
 void AgentReader::refresh_unfinished(RankView& rank, const AgentClock& clock) const {
   bool any_withdrawn = false;
-  for (Listed& listed : rank.history.listed()) {
+  for (Listed& listed : rank.history.unsettled()) {
     if (listed.ticket == 0) continue;
     const std::size_t index = listed.ticket % memory_.capacity(TableKind::operations);
     auto record = memory_.copy_stamped<proto::Operation>(TableKind::operations, index);
@@ -143,8 +147,9 @@ std::vector<proto::Operation> AgentReader::new_records(std::uint64_t newest_tick
   std::size_t index = (newest_ticket - count) % capacity;
   for (std::uint64_t step = 0; step < count; ++step) {
     if (++index == capacity) index = 0;
-    const auto record = memory_.copy_stamped<proto::Operation>(TableKind::operations, index);
-    if (record.ticket > ticket_ && record.ticket <= newest_ticket) records.push_back(record);
+    proto::Operation& record = records.emplace_back();
+    memory_.copy_stamped(TableKind::operations, index, record);
+    if (record.ticket <= ticket_ || record.ticket > newest_ticket) records.pop_back();
   }
   // Unfinished records stay while the ring turns.
   if (!std::ranges::is_sorted(records, {}, &proto::Operation::ticket)) {
@@ -171,25 +176,26 @@ std::uint64_t AgentReader::list_new(AgentView& view, const SharedMemory::Counter
     if ((record.flags & proto::kFirstOfLaunch) != 0) whole_launch = record.launch;
     if ((record.flags & proto::kWithdrawn) != 0) continue;
     const CommunicatorView* known = view.find(record.communicator);
-    const auto operation =
-        known != nullptr ? operation_of(record.arguments, known->communicator) : std::nullopt;
     const bool lost_its_start = record.launch != whole_launch && (record.flags & proto::kFinal) != 0;
-    if (!operation || record.seq == 0 || lost_its_start) {
+    if (known == nullptr || !is_valid(record.arguments, known->communicator) || record.seq == 0 ||
+        lost_its_start) {
       ++lost;
       continue;
     }
-    Listed listed{.operation = *operation,
-                  .communicator = record.communicator,
-                  .starts_launch = std::exchange(last_launch[known->owner], record.launch) != record.launch,
-                  .replay_order = record.replays_before,
-                  .ticket = record.ticket};
-    listed.operation.thread = record.thread;
-    listed.operation.seq = record.seq;
-    listed.operation.stream = record.stream;
-    listed.operation.entered_at = clock.time_of(record.entered_at).value_or(clock.now);
     RankView& rank = view.ranks[known->owner];
+    const bool starts_launch = std::exchange(last_launch[known->owner], record.launch) != record.launch;
+    Listed& listed = rank.history.append(starts_launch ? kStartOfLaunch : kRestOfLaunch);
+    listed.communicator = record.communicator;
+    listed.replay_order = record.replays_before;
+    listed.ticket = record.ticket;
+    model::Operation& operation = listed.operation;
+    describe_operation(record.arguments, operation);
+    operation.comm = known->communicator.id;
+    operation.thread = record.thread;
+    operation.seq = record.seq;
+    operation.stream = record.stream;
+    operation.entered_at = clock.time_of(record.entered_at).value_or(clock.now);
     update(listed, record, rank, clock);
-    rank.history.append(listed);
   }
   return lost;
 }

@@ -1,6 +1,7 @@
 #include "daemon/collect/history.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "daemon/model/snapshot.h"
 
@@ -28,13 +29,19 @@ Iterator end_of_launch(Iterator first, Iterator end) {
 }  // namespace
 
 void History::trim() {
-  launch_before_read_ = launch_;
-  if (listed_.size() > kMostKept) listed_.clear();
+  const bool is_unchanged =
+      std::exchange(launch_before_read_, launch_) == launch_ && settled_ == listed_.size();
+  if (is_unchanged) return;
+  if (listed_.size() > kMostKept) erase_if([](const Listed&) { return true; });
   std::size_t recent = listed_.size();
   for (std::size_t kept = 0; recent > 0 && (kept < model::kKeptHistory || !listed_[recent].starts_launch);) {
     if (is_settled(listed_[--recent])) ++kept;
   }
   forget_finished_before(recent);
+
+  auto open = std::ranges::find_if_not(listed_, is_settled);
+  while (open != listed_.end() && open != listed_.begin() && !open->starts_launch) --open;
+  settled_ = open - listed_.begin();
 }
 
 void History::forget_finished() {
@@ -44,17 +51,19 @@ void History::forget_finished() {
 void History::forget_finished_before(std::size_t end) {
   const auto last = listed_.begin() + static_cast<std::ptrdiff_t>(end);
   auto kept = listed_.begin();
-  for (auto first = listed_.begin(); first != last;) {
+  for (auto first = kept + static_cast<std::ptrdiff_t>(std::min(end, settled_)); first != last;) {
     const auto next = end_of_launch(first, last);
     if (!std::all_of(first, next, is_settled)) kept = kept == first ? next : std::copy(first, next, kept);
     first = next;
   }
   listed_.erase(kept, last);
+  settled_ = 0;
 }
 
-void History::append(const Listed& listed) {
-  listed_.push_back(listed);
-  listed_.back().operation.launch = listed.starts_launch ? ++launch_ : launch_;
+Listed& History::append(const Listed& listed) {
+  Listed& added = listed_.emplace_back(listed);
+  added.operation.launch = listed.starts_launch ? ++launch_ : launch_;
+  return added;
 }
 
 void History::merge_replays(std::span<const Listed> replays) {
@@ -67,6 +76,7 @@ void History::merge_replays(std::span<const Listed> replays) {
   }
   const std::vector<Listed> eager(movable, listed_.end());
   listed_.erase(movable, listed_.end());
+  settled_ = std::min(settled_, listed_.size());
 
   auto replay = replays.begin();
   for (const Listed& listed : eager) {
@@ -84,7 +94,9 @@ std::vector<model::Operation> History::operations() const {
   std::vector<model::Operation> operations;
   operations.reserve(listed_.size());
   std::size_t unfinished = 0;
-  for (auto first = listed_.begin(); first != listed_.end();) {
+  auto first = listed_.begin();
+  for (; operations.size() < settled_; ++first) operations.push_back(first->operation);
+  while (first != listed_.end()) {
     const auto next = end_of_launch(first, listed_.end());
     // The call that a thread is in, and one that is under way, say more than one that is queued.
     const bool is_far_ahead =

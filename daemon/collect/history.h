@@ -27,7 +27,7 @@ class History {
   // Forgets what has been reported and is no longer recent. Begins each read.
   void trim();
 
-  void append(const Listed& listed);
+  Listed& append(const Listed& listed);
 
   // Puts replays among the eager operations, as near to where they ran as is known.
   void merge_replays(std::span<const Listed> replays);
@@ -38,17 +38,22 @@ class History {
   template <typename Predicate>
   void erase_if(const Predicate& predicate) {
     std::erase_if(listed_, predicate);
+    settled_ = 0;
   }
 
-  std::span<Listed> listed() { return listed_; }
+  // All that may still change.
+  std::span<Listed> unsettled() { return std::span(listed_).subspan(settled_); }
+  std::size_t settled() const { return settled_; }
 
-  // What a snapshot lists.
+  // What a snapshot lists. It begins with the settled ones.
   std::vector<model::Operation> operations() const;
 
  private:
   void forget_finished_before(std::size_t end);
 
   std::vector<Listed> listed_;
+  // So many at the front, in whole launches, are finished for good. A read need not visit them.
+  std::size_t settled_ = 0;
   std::uint64_t launch_ = 0;
   std::uint64_t launch_before_read_ = 0;
 };

@@ -95,16 +95,20 @@ model::Rank report_rank(Process& process, std::size_t index, const std::set<mode
   if (!is_known) rank.tracking = model::Rank{}.tracking;
   rank.gaps = gaps_of(view.gaps, rank.tracking);
 
-  rank.operations = view.ranks[index].history.operations();
-  if (!forgotten.empty()) {
-    std::erase_if(rank.operations, [&](const auto& operation) { return forgotten.contains(operation.comm); });
-  }
-  for (model::Operation& operation : rank.operations) {
-    operation.thread = process.thread_ids.translate(operation.thread);
+  const History& history = view.ranks[index].history;
+  rank.operations = history.operations();
+  for (model::Operation& operation : std::span(rank.operations).subspan(history.settled())) {
     if (!is_pending(operation)) continue;
     abandon_if_aborted(operation, rank);
     if (needs_poller(operation, rank.tracking))
       rank.observed_at = view.polled_at.value_or(operation.entered_at);
+  }
+  if (!forgotten.empty()) {
+    std::erase_if(rank.operations, [&](const auto& operation) { return forgotten.contains(operation.comm); });
+  }
+  if (process.thread_ids.differ()) {
+    for (model::Operation& operation : rank.operations)
+      operation.thread = process.thread_ids.translate(operation.thread);
   }
   return rank;
 }

@@ -24,10 +24,12 @@ void Replays::read_launch(const SharedMemory& memory, AgentView& view, std::size
   if (known == nullptr || head.length > sites_.size() - first) return;
   for (std::size_t index = first; index < first + head.length; ++index) {
     const auto record = memory.copy<proto::GraphSite>(TableKind::graph_sites, index);
-    const auto operation = operation_of(record.arguments, known->communicator);
-    if (!operation || record.ordinal == 0 || sites_[index].communicator != 0) return;
-    sites_[index] = {.operation = *operation, .communicator = head.communicator};
-    sites_[index].operation.graph_site = record.ordinal;
+    Site& site = sites_[index];
+    if (!is_valid(record.arguments, known->communicator) || record.ordinal == 0 || site.communicator != 0)
+      return;
+    site = {.operation = {.graph_site = record.ordinal, .comm = known->communicator.id},
+            .communicator = head.communicator};
+    describe_operation(record.arguments, site.operation);
   }
   sites_[first].length = head.length;
 }
@@ -117,7 +119,7 @@ std::uint64_t Replays::read_progress(const SharedMemory& memory, AgentView& view
     const std::vector<Listed> replays = new_replays(memory, view, owner, now);
     if (!replays.empty()) rank.description.last_progress_at = now;
     rank.history.merge_replays(replays);
-    for (Listed& listed : rank.history.listed()) {
+    for (Listed& listed : rank.history.unsettled()) {
       model::Operation& operation = listed.operation;
       if (operation.graph_site == 0 || operation.completed_at) continue;
       const Site& site = sites_[listed.site];

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <bit>
+
 namespace ncclwatch::collect {
 namespace {
 

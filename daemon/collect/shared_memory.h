@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,25 +36,31 @@ class SharedMemory {
   std::uint32_t capacity(proto::TableKind kind) const { return table(kind).capacity; }
   std::uint32_t used(proto::TableKind kind) const;
 
-  // Word by word from the front. What the table lacks reads as zero.
   template <typename Record>
   Record copy(proto::TableKind kind, std::size_t index) const {
-    std::array<std::uint64_t, sizeof(Record) / sizeof(std::uint64_t)> copied{};
-    const std::span<const std::uint64_t> source = words_of(kind, index);
-    const std::size_t count = std::min(copied.size(), source.size());
-    for (std::size_t word = 0; word < count; ++word) copied[word] = load(source[word]);
-    return std::bit_cast<Record>(copied);
+    Record record{};
+    copy_words(words_of(kind, index), record);
+    return record;
   }
 
   // For a record that starts with a stamp: a copy during which its first word stood still, or else zeroes.
   template <typename Record>
   Record copy_stamped(proto::TableKind kind, std::size_t index) const {
-    for (int attempt = 0; attempt < 3; ++attempt) {
-      const std::uint64_t before = word(kind, index, 0);
-      const auto record = copy<Record>(kind, index);
-      if (word(kind, index, 0) == before) return record;
+    Record record{};
+    copy_stamped(kind, index, record);
+    return record;
+  }
+
+  // The same into a record of zeroes.
+  template <typename Record>
+  void copy_stamped(proto::TableKind kind, std::size_t index, Record& record) const {
+    const std::span<const std::uint64_t> source = words_of(kind, index);
+    for (int attempt = 0; attempt < 3 && !source.empty(); ++attempt) {
+      const std::uint64_t before = load(source[0]);
+      copy_words(source, record);
+      if (load(source[0]) == before) return;
     }
-    return {};
+    record = {};
   }
 
   // One word of a record, by its offset in bytes.
@@ -68,6 +73,16 @@ class SharedMemory {
   static constexpr std::size_t kKnownTables = static_cast<std::size_t>(proto::TableKind::replay_logs) + 1;
 
   static std::uint64_t load(const std::uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
+
+  // From the front. What the table lacks is left as it is.
+  template <typename Record>
+  static void copy_words(std::span<const std::uint64_t> source, Record& record) {
+    const std::size_t count = std::min(sizeof record / sizeof(std::uint64_t), source.size());
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::uint64_t word = load(source[index]);
+      std::memcpy(reinterpret_cast<char*>(&record) + index * sizeof word, &word, sizeof word);
+    }
+  }
 
   const proto::Table& table(proto::TableKind kind) const { return tables_[static_cast<std::size_t>(kind)]; }
   proto::Table live_table(std::size_t kind) const;

@@ -15,8 +15,10 @@ class ThreadIds {
  public:
   ThreadIds(int pid, int own_pid) : pid_(pid), own_pid_(own_pid) {}
 
+  bool differ() const { return pid_ != own_pid_; }
+
   // 0 for a thread that has ended, and for a new one until refresh has looked it up.
-  int translate(int own_id) { return pid_ == own_pid_ || own_id == 0 ? own_id : look_up(own_id); }
+  int translate(int own_id) { return differ() && own_id != 0 ? look_up(own_id) : own_id; }
 
   void refresh(const Background& background);
 

@@ -100,17 +100,18 @@ std::optional<OpType> type_of(proto::OpType type) {
   return number < kTypes.size() ? std::optional(kTypes[number]) : std::nullopt;
 }
 
-std::optional<model::Operation> operation_of(const proto::Arguments& arguments,
-                                             const model::Communicator& communicator) {
-  const auto type = type_of(arguments.type);
-  const int lowest_peer = type == OpType::Send || type == OpType::Recv ? 0 : -1;
-  if (!type || arguments.peer < lowest_peer || arguments.peer >= communicator.size) return std::nullopt;
-  return model::Operation{.type = *type,
-                          .dtype = look_up(kDataTypes, arguments.dtype, DataType::other),
-                          .reduction = look_up(kReductions, arguments.reduction, Reduction::custom),
-                          .peer = arguments.peer,
-                          .comm = communicator.id,
-                          .count = arguments.count};
+bool is_valid(const proto::Arguments& arguments, const model::Communicator& communicator) {
+  const bool needs_peer = arguments.type == proto::OpType::send || arguments.type == proto::OpType::recv;
+  return type_of(arguments.type) && arguments.peer >= (needs_peer ? 0 : -1) &&
+         arguments.peer < communicator.size;
+}
+
+void describe_operation(const proto::Arguments& arguments, model::Operation& operation) {
+  operation.type = kTypes[static_cast<std::size_t>(arguments.type)];
+  operation.dtype = look_up(kDataTypes, arguments.dtype, DataType::other);
+  operation.reduction = look_up(kReductions, arguments.reduction, Reduction::custom);
+  operation.peer = arguments.peer;
+  operation.count = arguments.count;
 }
 
 std::optional<model::Channel> channel_of(const proto::Channel& channel) {

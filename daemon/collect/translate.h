@@ -35,9 +35,10 @@ std::string text_of(const std::array<char, kSize>& field) {
 
 std::optional<model::OpType> type_of(proto::OpType type);
 
-// Fills in the type, the arguments and `comm`.
-std::optional<model::Operation> operation_of(const proto::Arguments& arguments,
-                                             const model::Communicator& communicator);
+bool is_valid(const proto::Arguments& arguments, const model::Communicator& communicator);
+
+// Fills in the type and the arguments, which must be valid.
+void describe_operation(const proto::Arguments& arguments, model::Operation& operation);
 
 std::optional<model::Channel> channel_of(const proto::Channel& channel);
 
