@@ -37,7 +37,7 @@ struct Driver {
 };
 
 // Valid once load_driver has succeeded.
-inline Driver driver;
+inline constinit Driver driver{};
 
 // False if the job has not loaded one. The setup mutex must be held.
 bool load_driver();

@@ -97,7 +97,7 @@ class Collector::State {
 
   // A handler that was already queued can outlive what it waited on, and even the collector.
   template <typename Handler>
-  void when_readable(Waitable& waitable, Handler handler) {
+  void when_readable(Waitable& waitable, const Handler& handler) {
     waitable.async_wait(Waitable::wait_read, [alive = std::weak_ptr(alive_), handler](const auto& error) {
       if (!error && !alive.expired()) handler();
     });
