@@ -34,13 +34,6 @@ void order_by_stream_and_communicator(std::vector<Launch>& launches) {
   }
 }
 
-bool has_finished_all(const Rank& rank) {
-  return std::ranges::all_of(rank.communicators, [](const Communicator& view) {
-    return std::ranges::all_of(view.positions,
-                               [](const Position& each) { return each.completed >= each.issued; });
-  });
-}
-
 // A host that runs ahead enters a launch long before its turn, and that time is no stall.
 Time last_movement(const Launch& launch) {
   const Operation& own = launch.first();

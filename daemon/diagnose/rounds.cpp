@@ -16,6 +16,8 @@ Rounds::Rounds(const Job& job) {
       std::accumulate(job.ranks.begin(), job.ranks.end(), std::size_t{0},
                       [](std::size_t sum, const Rank& rank) { return sum + rank.operations.size(); }));
   std::vector<std::size_t> sizes;
+  std::vector<Key> keys;
+  std::size_t expected = 0;
 
   for (const Rank& rank : job.ranks) {
     for (const Operation& operation : rank.operations) {
@@ -28,10 +30,16 @@ Rounds::Rounds(const Job& job) {
         key = lane == Lane::send ? Key{operation.comm, operation.seq, view->rank, operation.peer}
                                  : Key{operation.comm, operation.seq, operation.peer, view->rank};
       }
-      const auto [entry, is_new] = numbers.try_emplace(key, sizes.size());
-      if (is_new) sizes.push_back(0);
-      ++sizes[entry->second];
-      numbered.emplace_back(entry->second, Call{&rank, &operation});
+      // Ranks mostly make their calls in the same order, which saves the look-up.
+      const bool is_next = expected < keys.size() && keys[expected] == key;
+      const std::size_t number = is_next ? expected : numbers.try_emplace(key, keys.size()).first->second;
+      if (number == keys.size()) {
+        keys.push_back(key);
+        sizes.push_back(0);
+      }
+      ++sizes[number];
+      numbered.emplace_back(number, Call{&rank, &operation});
+      expected = number + 1;
     }
   }
 

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -28,6 +29,20 @@ constexpr std::chrono::milliseconds kTickPeriod{100};
 constexpr std::chrono::seconds kPatienceWithDisk{5};
 constexpr int kMostEventsAtExit = 4096;
 constexpr std::size_t kQueuedLogLines = 256;
+
+// Proof takes half a second to confirm, so seeing the first call a little late delays no verdict much.
+constexpr std::chrono::milliseconds kRestingTickPeriod{250};
+constexpr std::chrono::seconds kRestAfter{1};
+
+bool is_at_rest(const model::Snapshot& snapshot) {
+  const auto rests = [&snapshot](const model::Rank& rank) {
+    return !rank.exited_at && snapshot.taken_at - rank.last_progress_at > kRestAfter &&
+           model::has_finished_all(rank);
+  };
+  return !snapshot.jobs.empty() && std::ranges::all_of(snapshot.jobs, [&rests](const model::Job& job) {
+    return std::ranges::all_of(job.ranks, rests);
+  });
+}
 
 class Daemon {
  public:
@@ -71,7 +86,7 @@ class Daemon {
   // The period runs from a tick's end, so that slow ticks leave time to answer requests.
   void keep_ticking() {
     tick();
-    timer_.expires_after(kTickPeriod);
+    timer_.expires_after(is_at_rest(watchdog_.state().snapshot) ? kRestingTickPeriod : kTickPeriod);
     timer_.async_wait([this](Error cancelled) {
       if (!cancelled) keep_ticking();
     });

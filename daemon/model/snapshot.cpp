@@ -19,6 +19,13 @@ Position position_in(const Communicator& communicator, const Channel& channel) {
   return found != communicator.positions.end() ? *found : Position{.channel = channel};
 }
 
+bool has_finished_all(const Rank& rank) {
+  return std::ranges::all_of(rank.communicators, [](const Communicator& view) {
+    return std::ranges::all_of(view.positions,
+                               [](const Position& each) { return each.completed >= each.issued; });
+  });
+}
+
 bool has_ended(const Job& job) {
   return std::ranges::all_of(job.ranks, [](const Rank& rank) { return rank.exited_at.has_value(); });
 }

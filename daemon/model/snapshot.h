@@ -115,6 +115,8 @@ struct Snapshot {
 const Rank* find_rank(const std::vector<Rank>& ranks, int number);
 const Communicator* find_communicator(const Rank& rank, CommId id);
 Position position_in(const Communicator& communicator, const Channel& channel);
+// Everything that it has issued was seen to complete.
+bool has_finished_all(const Rank& rank);
 bool has_ended(const Job& job);
 
 }  // namespace ncclwatch::model
