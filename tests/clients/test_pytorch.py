@@ -33,6 +33,7 @@ def train(processes, torch_env):
         flags = [] if daemon else ["--dump-dir", folder / "dumps", *SHORT_TIMERS]
         command = [paths.CLI, "run", *flags, "--", *torchrun(RANKS, *launcher_flags, TRAIN, scenario, folder)]
         env["NCCLWATCH_SOCKET"] = str(daemon.socket if daemon else folder / "absent.sock")
+        env["NCCLWATCH_RUNTIME_DIR"] = str(folder)
         return processes.start(command, scenario, env=torch_env | env)
 
     return start

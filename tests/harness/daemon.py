@@ -115,10 +115,11 @@ class Daemon:
         return self.wait_for(lambda: self.incidents(*severities), f"an incident {severities}")[0]
 
     def cli(self, *arguments):
-        """Runs `ncclwatch` against this daemon."""
+        """Runs `ncclwatch` against this daemon, and none that an `ncclwatch run` elsewhere has started."""
+        own = {"NCCLWATCH_SOCKET": str(self.socket), "NCCLWATCH_RUNTIME_DIR": str(self.socket.parent)}
         return subprocess.run(
             [paths.CLI, *map(str, arguments)],
-            env=os.environ | {"NCCLWATCH_SOCKET": str(self.socket)},
+            env=os.environ | own,
             capture_output=True,
             text=True,
             timeout=PATIENCE,
