@@ -50,6 +50,14 @@ NodeIds ends_of(const WaitGraph& graph, NodeKind kind) {
   return ends;
 }
 
+NodeIds foremost_launches(const WaitGraph& graph) {
+  NodeIds launches;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].kind == NodeKind::finish && graph[id].launch->behind.empty()) launches.push_back(id);
+  }
+  return launches;
+}
+
 // Kosaraju's algorithm.
 std::vector<NodeIds> find_knots(const WaitGraph& graph, Certainty least) {
   std::vector<NodeIds> reversed(graph.size());

@@ -14,6 +14,9 @@ const Operation& own_operation(const Node& waiter, const Node& meeting);
 // The nodes of this kind at which a wait ends, the longest awaited first.
 NodeIds ends_of(const WaitGraph& graph, NodeKind kind);
 
+// The `finish` nodes of the launches that are queued behind no other.
+NodeIds foremost_launches(const WaitGraph& graph);
+
 // The strongly connected components that hold a cycle, over edges of at least this certainty. Each
 // is ascending.
 std::vector<NodeIds> find_knots(const WaitGraph& graph, Certainty least);

@@ -184,12 +184,7 @@ Verdict verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool
   verdict.proof = "NCCL pairs these calls, so the job hangs or its results are wrong; " + explain(blame);
   verdict.next_step =
       advice_for(odd.operation, usual.operation, *find_rank(inquiry.job.ranks, usual.ranks.front()));
-  NodeIds waits;
-  for (NodeId id = 0; id < inquiry.graph.size(); ++id) {
-    const Node& node = inquiry.graph[id];
-    if (node.kind == NodeKind::finish && node.launch->behind.empty()) waits.push_back(id);
-  }
-  verdict.waiting = parties_waiting_for(inquiry.graph, waits);
+  verdict.waiting = parties_waiting_for(inquiry.graph, foremost_launches(inquiry.graph));
   return verdict;
 }
 

@@ -61,13 +61,8 @@ void report_error(const Inquiry& inquiry, CommId comm, const Members& members, F
     if (is_local) local.push_back(member.rank->rank);
   }
   if (reporters.empty()) return;
-  NodeIds waits;
-  for (NodeId id = 0; id < inquiry.graph.size(); ++id) {
-    const Node& node = inquiry.graph[id];
-    if (node.kind == NodeKind::finish && node.launch->behind.empty() && node.operation->comm == comm) {
-      waits.push_back(id);
-    }
-  }
+  NodeIds waits = foremost_launches(inquiry.graph);
+  std::erase_if(waits, [&](NodeId id) { return inquiry.graph[id].operation->comm != comm; });
   if (waits.empty()) return;
 
   Verdict verdict = verdict_on(inquiry, waits, Kind::transport_stuck, Severity::critical,
