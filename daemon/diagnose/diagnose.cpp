@@ -26,7 +26,8 @@ void report_suspension(const Inquiry& inquiry, Findings& findings) {
     return;
   verdict.operation = inquiry.stalled.front()->first();
   verdict.since = inquiry.stalled.front()->since;
-  verdict.summary = "the whole job is stopped or frozen; no rank is at fault";
+  verdict.summary = "the whole job is stopped or frozen";
+  verdict.no_rank_at_fault = true;
   verdict.next_step = "nothing; the clock restarts when the job resumes";
   findings.verdicts.push_back(std::move(verdict));
 }
@@ -80,6 +81,7 @@ std::optional<Verdict> diagnose(const Job& job, const Policy& policy, const Hist
 
   std::optional<Verdict> verdict = best_of(std::move(findings.verdicts));
   if (verdict) add_notes(job, *verdict);
+  if (verdict && verdict->no_rank_at_fault) verdict->summary += "; no rank is at fault";
   if (!findings.excuses.empty()) {
     if (!verdict) verdict = healthy_verdict(now);
     verdict->excuses = std::move(findings.excuses);

@@ -71,9 +71,9 @@ void report_error(const Inquiry& inquiry, CommId comm, const Members& members, F
   verdict.proven = true;
   verdict.held = true;
   verdict.summary =
-      fmt::format("NCCL reports {} on {}, and {} cannot finish{}", name_nccl_result(error),
-                  name_ranks(ascending(local.empty() ? reporters : local)), describe(*verdict.operation),
-                  verdict.culprits.empty() ? "; no rank is at fault" : "");
+      fmt::format("NCCL reports {} on {}, and {} cannot finish", name_nccl_result(error),
+                  name_ranks(ascending(local.empty() ? reporters : local)), describe(*verdict.operation));
+  verdict.no_rank_at_fault = verdict.culprits.empty();
   verdict.proof = "a communicator does not recover from such an error";
   verdict.next_step = "restart the job, and read NCCL's warning in its log for the link or peer that failed";
   findings.verdicts.push_back(std::move(verdict));

@@ -38,6 +38,7 @@ void note_gpus(const Job& job, Verdict& verdict) {
   if (faulty.empty() || verdict.kind != Kind::transport_stuck || !verdict.culprits.empty()) return;
   const Rank& first = *find_rank(job.ranks, faulty.front());
   verdict.culprits = faulty;
+  verdict.no_rank_at_fault = false;
   verdict.summary = fmt::format("{} never finishes, and the GPU of {} logged a hardware error",
                                 describe(*verdict.operation), name_ranks(faulty));
   verdict.next_step =

@@ -34,8 +34,9 @@ bool has_moved_data(const Job& job) {
 
 void word_running(const Inquiry& inquiry, const std::vector<int>& ranks, Verdict& verdict) {
   const bool is_first = !has_moved_data(inquiry.job);
-  verdict.summary = fmt::format("every member started {}, and it never finishes on {}; no rank is at fault",
+  verdict.summary = fmt::format("every member started {}, and it never finishes on {}",
                                 describe(*verdict.operation), name_ranks(ranks));
+  verdict.no_rank_at_fault = true;
   verdict.proof = fmt::format("the calls match, and the last GPU reached it {} ago{}",
                               approximate(inquiry.now - verdict.since),
                               is_first ? "; no operation of this job has ever finished" : "");
@@ -65,7 +66,7 @@ void word_in_call(const Inquiry& inquiry, const Node& end, const std::vector<int
         "keep the native stack from the dump and upgrade NCCL; do not drain the node for this";
     return;
   }
-  verdict.summary += "; no rank is at fault";
+  verdict.no_rank_at_fault = true;
   verdict.next_step =
       is_teardown(type)
           ? "the work is done, so stop the job; destroy CUDA graphs before the communicators that they use"

@@ -50,7 +50,8 @@ BOOST_DESCRIBE_STRUCT(Party, (), (ranks, operation))
 BOOST_DESCRIBE_STRUCT(CycleStep, (), (rank, operation, waits_for))
 BOOST_DESCRIBE_STRUCT(Verdict, (),
                       (kind, severity, culprits, summary, proof, next_step, operation, since, proven, held,
-                       after_startup, excuses, waiting, sides, cycle, missing_ranks, notes))
+                       after_startup, excuses, waiting, sides, cycle, missing_ranks, notes, no_rank_at_fault,
+                       culprit_elsewhere, missing_nodes))
 BOOST_DESCRIBE_STRUCT(Policy, (), (stall_after, page_after, page_hold))
 BOOST_DESCRIBE_STRUCT(LastSigns, (), (rank, any_at, strong_at))
 BOOST_DESCRIBE_STRUCT(History, (), (signs, longest_recovered_wait))
@@ -211,6 +212,10 @@ Incident incident_from_json(std::string_view text) {
   Incident incident;
   Reader{document, ""}.read(incident);
   std::ranges::sort(incident.ranks, {}, &Rank::rank);
+  if (!document.at("verdict").as_object().contains("no_rank_at_fault")) {
+    // Release 0.1.0 said so only in words.
+    incident.verdict.no_rank_at_fault = incident.verdict.summary.ends_with("; no rank is at fault");
+  }
   return incident;
 }
 

@@ -49,6 +49,10 @@ struct Verdict {
   std::optional<Operation> operation;
   Time since;  // The last progress.
 
+  // Why there are no culprits. With neither, they are not known.
+  bool no_rank_at_fault = false;
+  bool culprit_elsewhere = false;  // On none of the nodes that were judged.
+
   bool proven = false;
   // Launchers usually end such a job by themselves, so alerts wait for `page_hold`.
   bool held = false;
@@ -59,8 +63,9 @@ struct Verdict {
   std::vector<Party> waiting;
   std::vector<Party> sides;  // Of a mismatch.
   std::vector<CycleStep> cycle;
-  std::vector<int> missing_ranks;  // Awaited, but not seen.
-  std::vector<std::string> notes;  // Hardware errors, and settings that differ between ranks.
+  std::vector<int> missing_ranks;          // Awaited, but not seen.
+  std::vector<std::string> missing_nodes;  // Theirs, where known; sorted.
+  std::vector<std::string> notes;          // Hardware errors, and settings that differ between ranks.
 };
 
 inline Verdict healthy_verdict(Time now) {
