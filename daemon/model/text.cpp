@@ -23,20 +23,4 @@ std::string printable(std::string_view text) {
   return boost::locale::conv::utf_to_utf<char>(shown);
 }
 
-std::string format_ranges(const std::vector<int>& numbers) {
-  std::string text;
-  for (std::size_t first = 0; first < numbers.size();) {
-    std::size_t last = first;
-    while (last + 1 < numbers.size() && numbers[last + 1] - 1 == numbers[last]) ++last;
-    text += fmt::format("{}{}", text.empty() ? "" : ",", numbers[first]);
-    if (last > first) text += fmt::format("-{}", numbers[last]);
-    first = last + 1;
-  }
-  return text;
-}
-
-std::string name_ranks(const std::vector<int>& ranks) {
-  return (ranks.size() == 1 ? "rank " : "ranks ") + format_ranges(ranks);
-}
-
 }  // namespace ncclwatch::model

@@ -15,7 +15,11 @@ std::string printable(std::string_view text);
 // "0-36,38-63", from ascending numbers.
 std::string format_ranges(const std::vector<int>& numbers);
 
-// "rank 3" or "ranks 0-2,5".
+// For people: "rank 3", "ranks 0-2,5" or "ranks 5,13,...,16381". A long list ends in "and 9 more".
 std::string name_ranks(const std::vector<int>& ranks);
+
+// For people: "gpu-05" or "gpu-[01-04,09],login", from names in any order and with repeats. A long
+// list ends in "and 9 more".
+std::string name_nodes(const std::vector<std::string>& nodes);
 
 }  // namespace ncclwatch::model
