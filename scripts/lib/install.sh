@@ -73,3 +73,16 @@ pip_unpack() {
     --target "$folder" "${@:2}"
   echo "${*:2}" >"$folder/.requirements"
 }
+
+# conda_environment FOLDER PACKAGE... keeps an environment of packages from conda-forge.
+conda_environment() {
+  local folder=$1
+  ! holds "$@" || return 0
+  command -v micromamba >/dev/null ||
+    die "micromamba is needed to install ${*:2}. Put it on PATH: https://mamba.readthedocs.io says how"
+  say "Installing into $folder: ${*:2}"
+  rm -rf "$folder"
+  micromamba create --yes --quiet --root-prefix "$CACHE/conda" --prefix "$folder" \
+    --override-channels --channel conda-forge "${@:2}" >&2
+  echo "${*:2}" >"$folder/.requirements"
+}
