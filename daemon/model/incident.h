@@ -13,6 +13,18 @@ inline constexpr int kIncidentSchema = 1;
 
 BOOST_DEFINE_ENUM_CLASS(IncidentState, open, resolved)
 
+// In the order in which they are taken. docs/actions.md describes them.
+BOOST_DEFINE_ENUM_CLASS(ActionKind, node_hook, hook, kill)
+BOOST_DEFINE_ENUM_CLASS(ActionState, pending, running, done, failed, skipped, dry_run)
+
+// Something that this node does about an incident.
+struct Action {
+  ActionKind kind = ActionKind::kill;
+  ActionState state = ActionState::pending;
+  Time at;             // When it came to this state.
+  std::string detail;  // A clause that stands alone: "ended ranks 0-7 with SIGTERM".
+};
+
 // A verdict with everything that it was drawn from, so that it can be drawn again.
 struct Incident {
   int schema = kIncidentSchema;
@@ -26,6 +38,9 @@ struct Incident {
   // Alerts have been due since this time. Empty for `info`, and while they are held.
   std::optional<Time> alerted_at;
   std::optional<Time> resolved_at;
+  // Until then the job's alerts are muted, and no action is taken.
+  std::optional<Time> snoozed_until;
+  std::vector<Action> actions;
 
   Time captured_at;  // Of what follows.
   JobInfo job;

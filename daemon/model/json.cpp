@@ -55,9 +55,10 @@ BOOST_DESCRIBE_STRUCT(Verdict, (),
 BOOST_DESCRIBE_STRUCT(Policy, (), (stall_after, page_after, page_hold))
 BOOST_DESCRIBE_STRUCT(LastSigns, (), (rank, any_at, strong_at))
 BOOST_DESCRIBE_STRUCT(History, (), (signs, longest_recovered_wait))
+BOOST_DESCRIBE_STRUCT(Action, (), (kind, state, at, detail))
 BOOST_DESCRIBE_STRUCT(Incident, (),
                       (schema, id, state, severity, verdict, node, opened_at, alerted_at, resolved_at,
-                       captured_at, job, policy, history, nodes, ranks))
+                       snoozed_until, actions, captured_at, job, policy, history, nodes, ranks))
 
 namespace {
 

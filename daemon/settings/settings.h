@@ -18,6 +18,22 @@ struct ListenAddress {
 
 BOOST_DEFINE_ENUM_CLASS(LogLevel, debug, info, warn, error)
 
+// What is done about a hung job. An empty path stands for no hook.
+struct Actions {
+  bool kill = false;
+  model::Duration kill_grace = std::chrono::seconds(10);
+  std::filesystem::path hook;
+  std::filesystem::path node_hook;
+  model::Duration hook_timeout = std::chrono::seconds(30);
+  bool dry_run = false;
+};
+
+// Zero stands for no bound.
+struct Retention {
+  model::Duration max_age = std::chrono::days(30);
+  std::uint64_t max_bytes = std::uint64_t{2} << 30;
+};
+
 // Everything that a flag or a key sets, with its default. Paths are absolute.
 struct Settings {
   std::filesystem::path socket = "/run/ncclwatch/agent.sock";
@@ -25,6 +41,8 @@ struct Settings {
   std::string node_name;  // Empty stands for the host name.
   model::Policy policy;
   bool unwind = true;
+  Actions actions;
+  Retention retention;
   ListenAddress listen_address{"127.0.0.1", 19628};
   LogLevel log_level = LogLevel::info;
   std::filesystem::path procfs = "/proc";
