@@ -71,6 +71,11 @@ class Collector::State {
 
   const Figures& figures() const { return figures_; }
 
+  int pidfd_of(int pid) {
+    const auto found = running_.find(pid);
+    return found == running_.end() ? -1 : found->second.exit_notice.native_handle();
+  }
+
  private:
   // Closing a stranger's descriptor can block, and so can closing a socket on which some are queued.
   using Connection = std::shared_ptr<Descriptor>;
@@ -245,6 +250,10 @@ Collector::~Collector() = default;
 
 model::Snapshot Collector::snapshot(model::Time now) {
   return state_->snapshot(now);
+}
+
+int Collector::pidfd_of(int pid) const {
+  return state_->pidfd_of(pid);
 }
 
 const Figures& Collector::figures() const {

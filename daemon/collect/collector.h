@@ -31,6 +31,10 @@ class Collector {
   // As of the last snapshot, for the ranks in it.
   const Figures& figures() const;
 
+  // The pidfd of the process that said hello as `pid`, or -1 once it has exited. It is only lent, until
+  // the loop's next handler.
+  int pidfd_of(int pid) const;
+
  private:
   class State;
   std::unique_ptr<State> state_;

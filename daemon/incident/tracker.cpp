@@ -233,6 +233,14 @@ IncidentPtr Tracker::open_incident(const std::string& job_key) const {
   return found != watches_.end() ? found->second.incident : nullptr;
 }
 
+IncidentPtr Tracker::amend(const std::string& job_key, const std::function<void(Incident&)>& change) {
+  const IncidentPtr open = open_incident(job_key);
+  if (!open) return nullptr;
+  const auto amended = std::make_shared<Incident>(*open);
+  change(*amended);
+  return watches_.at(job_key).incident = amended;
+}
+
 Incident Tracker::capture(const Snapshot& snapshot, const Job& job, const Policy& policy,
                           const std::optional<Verdict>& verdict) {
   const Time now = snapshot.taken_at;

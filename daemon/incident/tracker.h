@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,6 +35,9 @@ class Tracker {
 
   // Null if the job has none.
   IncidentPtr open_incident(const std::string& job_key) const;
+
+  // Changes the job's open incident, and so its later versions too. Null if it has none.
+  IncidentPtr amend(const std::string& job_key, const std::function<void(model::Incident&)>& change);
 
   // The job as it is now, for `ncclwatch dump`: a record of its own that is not tracked.
   model::Incident capture(const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,

@@ -88,6 +88,14 @@ void Watchdog::capture(const std::string& job_key, Captured done) {
   captures_.push_back({job_key, model::Time::clock::now(), std::move(done)});
 }
 
+incident::IncidentPtr Watchdog::amend(const std::string& job_key,
+                                      const std::function<void(model::Incident&)>& change) {
+  incident::IncidentPtr amended = tracker_.amend(job_key, change);
+  if (!amended) return nullptr;
+  writer_.write(amended);
+  return state_.open_incidents[job_key] = std::move(amended);
+}
+
 void Watchdog::finish_captures(const model::Job& job, const std::optional<model::Verdict>& verdict) {
   std::erase_if(captures_, [&](const Capture& capture) {
     if (capture.job_key != job.info.key) return false;

@@ -28,6 +28,11 @@ class Watchdog {
   // Records the job in a later tick, once its ranks' evidence is in or overdue.
   void capture(const std::string& job_key, Captured done);
 
+  // Changes the job's open incident, in `state` and on disk. Null if it has none. Call it between ticks.
+  incident::IncidentPtr amend(const std::string& job_key,
+                              const std::function<void(model::Incident&)>& change);
+
+  const collect::Collector& collector() const { return collector_; }
   const serve::NodeState& state() const { return state_; }
   const collect::Figures& figures() const { return collector_.figures(); }
 

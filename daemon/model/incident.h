@@ -34,6 +34,8 @@ struct Incident {
   Verdict verdict;
 
   std::string node;
+  // Of a job across nodes, the one that pages and runs the job's hook. Empty if `node` judges alone.
+  std::string leader;
   Time opened_at;
   // Alerts have been due since this time. Empty for `info`, and while they are held.
   std::optional<Time> alerted_at;
@@ -52,5 +54,9 @@ struct Incident {
   // Not stored: a file holds wall-clock times, and is read back with an offset of zero.
   Duration wall_offset{};
 };
+
+inline bool is_led_here(const Incident& incident) {
+  return incident.leader.empty() || incident.leader == incident.node;
+}
 
 }  // namespace ncclwatch::model

@@ -57,7 +57,7 @@ BOOST_DESCRIBE_STRUCT(LastSigns, (), (rank, any_at, strong_at))
 BOOST_DESCRIBE_STRUCT(History, (), (signs, longest_recovered_wait))
 BOOST_DESCRIBE_STRUCT(Action, (), (kind, state, at, detail))
 BOOST_DESCRIBE_STRUCT(Incident, (),
-                      (schema, id, state, severity, verdict, node, opened_at, alerted_at, resolved_at,
+                      (schema, id, state, severity, verdict, node, leader, opened_at, alerted_at, resolved_at,
                        snoozed_until, actions, captured_at, job, policy, history, nodes, ranks))
 
 namespace {
