@@ -2,6 +2,7 @@ find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
 find_package(spdlog REQUIRED)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/Precompiled.cmake)
 
 # ncclwatch_part(NAME SOURCES ... USES ... LIBRARIES ...) makes the library ncclwatch_NAME from this
 # folder. It can include and link only its own headers and those of the parts that it USES.
@@ -14,6 +15,7 @@ function(ncclwatch_part name)
   add_library(ncclwatch_${name} STATIC ${ARG_SOURCES})
   target_include_directories(ncclwatch_${name} PUBLIC ${view})
   target_link_libraries(ncclwatch_${name} PUBLIC ${ARG_USES} ${ARG_LIBRARIES})
+  ncclwatch_use_precompiled(ncclwatch_${name})
 endfunction()
 
 add_subdirectory(model)
