@@ -12,6 +12,9 @@ std::string valid_utf8(std::string_view bytes);
 // Spells out control characters, so that a job's text cannot forge a line or drive a terminal.
 std::string printable(std::string_view text);
 
+// Breaks at spaces, and inside a word that is longer than a line. `width` counts code points.
+std::vector<std::string> wrap(std::string_view text, std::size_t width);
+
 // "0-36,38-63", from ascending numbers.
 std::string format_ranges(const std::vector<int>& numbers);
 
