@@ -1,0 +1,31 @@
+"""A certificate authority for one test."""
+
+import subprocess
+
+
+class Authority:
+    def __init__(self, folder, name="authority"):
+        self._folder = folder
+        self.certificate, self._key = self._make(name, [])
+
+    def issue(self, name, subject="IP:127.0.0.1"):
+        """The files of a certificate and its key, for a server or a client."""
+        signed = ["-CA", self.certificate, "-CAkey", self._key]
+        extensions = ["-addext", f"subjectAltName={subject}", "-addext", "basicConstraints=CA:FALSE"]
+        return self._make(name, signed + extensions)
+
+    def _make(self, name, more):
+        certificate, key = self._folder / f"{name}.crt", self._folder / f"{name}.key"
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+        ]
+        command += ["-subj", f"/CN={name}", "-out", certificate, "-keyout", key, *more]
+        subprocess.run(command, check=True, capture_output=True)
+        return certificate, key

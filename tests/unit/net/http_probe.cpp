@@ -1,0 +1,58 @@
+// http_probe URL DEADLINE_MS CA_FILE CERT_FILE KEY_FILE PATH...
+//
+// Posts to the paths in turn with one client, and prints each outcome. A path that starts with
+// "/stream" is streamed, and its line "stop" makes the probe let go of the client and the call.
+#include <boost/asio/io_context.hpp>
+#include <deque>
+#include <iostream>
+#include <optional>
+
+#include "daemon/net/http_client.h"
+
+namespace {
+
+namespace net = ncclwatch::net;
+
+constexpr std::size_t kMostBytes = 100'000;
+
+struct Probe {
+  void next() {
+    if (paths.empty()) return;
+    const net::Request request{paths.front(), std::string(kMostBytes, 'x'), deadline, kMostBytes};
+    paths.pop_front();
+    const auto done = std::bind_front(&Probe::report, this);
+    call = request.path.starts_with("/stream")
+               ? client->stream(request, std::bind_front(&Probe::take_line, this), done)
+               : client->post(request, done);
+  }
+
+  void take_line(std::string_view line) {
+    std::cout << "line " << line << '\n' << std::flush;
+    if (line != "stop") return;
+    client.reset();
+    call.reset();
+  }
+
+  void report(const net::Response& response) {
+    std::cout << (response.ok() ? "ok " + response.body : response.problem()) << '\n';
+    next();
+  }
+
+  std::chrono::milliseconds deadline;
+  std::deque<std::string> paths;
+  std::optional<net::HttpClient> client;
+  net::Call call;
+};
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  boost::asio::io_context io;
+  Probe probe{std::chrono::milliseconds(std::stoi(arguments[2])), {arguments + 6, arguments + count}};
+  probe.client.emplace(io, net::parse_url(arguments[1]),
+                       net::load_tls({arguments[3], arguments[4], arguments[5]}));
+  probe.next();
+  io.run();
+} catch (const std::exception& error) {
+  std::cout << error.what() << '\n';
+}
