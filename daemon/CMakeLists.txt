@@ -19,6 +19,7 @@ function(ncclwatch_part name)
 endfunction()
 
 add_subdirectory(model)
+add_subdirectory(net)
 add_subdirectory(collect)
 add_subdirectory(evidence)
 add_subdirectory(diagnose)
