@@ -25,6 +25,14 @@ struct Action {
   std::string detail;  // A clause that stands alone: "ended ranks 0-7 with SIGTERM".
 };
 
+// Of a verdict that was drawn from all nodes of a job.
+struct JobWide {
+  std::string leader;  // The node that drew it.
+  int nodes = 0;       // Absent ones included.
+  // The first few culprits, on whichever node: identity, GPU and evidence, but no operations.
+  std::vector<Rank> culprits;
+};
+
 // A verdict with everything that it was drawn from, so that it can be drawn again.
 struct Incident {
   int schema = kIncidentSchema;
@@ -49,7 +57,13 @@ struct Incident {
   Policy policy;
   History history;
   std::vector<NodeEvidence> nodes;
-  std::vector<Rank> ranks;
+  std::vector<Rank> ranks;  // This node's.
+  std::vector<AbsentNode> absent;
+
+  // With etcd every node of the job holds a copy, with the same id and verdict.
+  std::optional<JobWide> job_wide;
+  // This node pages and acts for the job. It can change while the incident is open.
+  bool leads = true;
 
   // Not stored: a file holds wall-clock times, and is read back with an offset of zero.
   Duration wall_offset{};

@@ -96,13 +96,29 @@ struct JobInfo {
   bool server = false;                 // NCCLWATCH_ROLE=server
   std::optional<Duration> page_after;  // NCCLWATCH_PAGE_AFTER
   std::string run_tag;                 // NCCLWATCH_RUN, by which `ncclwatch run` finds its own jobs.
+  // Equal on all nodes of one user's attempt. Two runs that were launched alike share it too.
+  std::string shared_key;
 };
 
-// A job whose ranks have all exited appears in one last snapshot.
+// `silent`: its lease is alive, but it does not answer. `lost`: its lease expired, so it died or is cut
+// off. `unwatched`: its lease expired, but the job went on afterwards, so only its daemon is gone.
+BOOST_DEFINE_ENUM_CLASS(Absence, silent, lost, unwatched)
+
+// A node of a job whose ranks cannot be seen.
+struct AbsentNode {
+  std::string node;
+  std::vector<int> ranks;  // Ascending.
+  Absence state = Absence::silent;
+  Time since;
+};
+
+// A job whose ranks have all exited appears in one last snapshot, or, with etcd, until its ranks on
+// other nodes have exited too.
 struct Job {
   JobInfo info;
   std::vector<Rank> ranks;  // Ascending; ranks that have exited stay.
   std::vector<NodeEvidence> nodes;
+  std::vector<AbsentNode> absent;  // Only in a job that was merged from several nodes.
 };
 
 struct Snapshot {
