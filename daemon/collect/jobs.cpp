@@ -206,6 +206,7 @@ void Jobs::settle_identity(Job& job) {
     if (std::ranges::any_of(jobs_, [&](const Job& other) { return other.info.key == key; })) key.clear();
   }
   job.info.key = key;
+  job.info.shared_key = fmt::format("{:016x}", stable_hash(fmt::format("{} {}", job.uid, origin)));
 
   // Under `srun torchrun` each launcher has a rank of Slurm's, and so has the batch script.
   for (Job& older : jobs_) {
@@ -221,6 +222,9 @@ model::Job Jobs::report(Job& job, model::Time now, Figures& figures) {
   const std::set<model::CommId> in_use = communicators_in_use(job.members);
   model::Job reported{.info = job.info};
   reported.info.world_size = numbering.world_size;
+  // Jobs on different nodes may all meet at localhost:29500.
+  if (std::ssize(numbering.ranks) >= numbering.world_size)
+    reported.info.shared_key = fmt::format("{:016x}", stable_hash(job.info.key + node_));
   for (const auto& [process, index, number, local_rank] : numbering.ranks) {
     model::Rank& rank = reported.ranks.emplace_back(report_rank(*process, index, in_use, now));
     rank.rank = number;

@@ -27,8 +27,7 @@ struct Action {
 
 // Of a verdict that was drawn from all nodes of a job.
 struct JobWide {
-  std::string leader;  // The node that drew it.
-  int nodes = 0;       // Absent ones included.
+  int nodes = 0;  // Absent ones included.
   // The first few culprits, on whichever node: identity, GPU and evidence, but no operations.
   std::vector<Rank> culprits;
 };
@@ -62,8 +61,6 @@ struct Incident {
 
   // With etcd every node of the job holds a copy, with the same id and verdict.
   std::optional<JobWide> job_wide;
-  // This node pages and acts for the job. It can change while the incident is open.
-  bool leads = true;
 
   // Not stored: a file holds wall-clock times, and is read back with an offset of zero.
   Duration wall_offset{};

@@ -52,17 +52,17 @@ BOOST_DESCRIBE_STRUCT(CycleStep, (), (rank, operation, waits_for))
 BOOST_DESCRIBE_STRUCT(Verdict, (),
                       (kind, severity, culprits, summary, proof, next_step, operation, since, proven, held,
                        after_startup, excuses, waiting, sides, cycle, missing_ranks, notes, no_rank_at_fault,
-                       culprit_elsewhere, missing_nodes, missing_nodes))
+                       culprit_elsewhere, missing_nodes))
 BOOST_DESCRIBE_STRUCT(Policy, (), (stall_after, page_after, page_hold))
 BOOST_DESCRIBE_STRUCT(LastSigns, (), (rank, any_at, strong_at))
 BOOST_DESCRIBE_STRUCT(History, (), (signs, longest_recovered_wait))
 BOOST_DESCRIBE_STRUCT(Action, (), (kind, state, at, detail))
 BOOST_DESCRIBE_STRUCT(AbsentNode, (), (node, ranks, state, since))
-BOOST_DESCRIBE_STRUCT(JobWide, (), (leader, nodes, culprits))
+BOOST_DESCRIBE_STRUCT(JobWide, (), (nodes, culprits))
 BOOST_DESCRIBE_STRUCT(Incident, (),
                       (schema, id, state, severity, verdict, node, leader, opened_at, alerted_at, resolved_at,
                        snoozed_until, actions, captured_at, job, policy, history, nodes, ranks, absent,
-                       job_wide, leads))
+                       job_wide))
 
 namespace {
 

@@ -96,7 +96,7 @@ struct JobInfo {
   bool server = false;                 // NCCLWATCH_ROLE=server
   std::optional<Duration> page_after;  // NCCLWATCH_PAGE_AFTER
   std::string run_tag;                 // NCCLWATCH_RUN, by which `ncclwatch run` finds its own jobs.
-  // Equal on all nodes of one user's attempt. Two runs that were launched alike share it too.
+  // Equal on all nodes of one user's attempt. For a job that is all on one node, no other node has it.
   std::string shared_key;
 };
 

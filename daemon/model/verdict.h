@@ -66,8 +66,6 @@ struct Verdict {
   std::vector<int> missing_ranks;          // Awaited, but not seen.
   std::vector<std::string> missing_nodes;  // Theirs, where known; sorted.
   std::vector<std::string> notes;          // Hardware errors, and settings that differ between ranks.
-  // The absent nodes that hold missing ranks.
-  std::vector<std::string> missing_nodes;
 };
 
 inline Verdict healthy_verdict(Time now) {
