@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpu.kit.lab import Lab
 from gpu.kit.outcome import Outcome, Status
-from gpu.kit.plan import CHECKS, Check
+from gpu.kit.plan import CHECKS, HARDWARE_CHECKS, Check
 
 
 class DeadlineError(Exception):
@@ -20,6 +20,8 @@ def outcome_of(check: Check, lab: Lab, seconds: int) -> Outcome:
     def expire(*_: object) -> None:
         raise DeadlineError(f"after {seconds} s, still waiting for {lab.awaited}")
 
+    if lab.simulated and check in HARDWARE_CHECKS:
+        return Outcome(Status.SKIPPED, "it needs a real GPU")
     signal.signal(signal.SIGALRM, expire)
     signal.alarm(seconds)
     try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
 
-from gpu.kit.checks import mechanisms, overhead, pytorch, scenarios
+from gpu.kit.checks import hardware, mechanisms, overhead, pytorch, scenarios
 from gpu.kit.lab import ONE_QUEUE, Lab
 from gpu.kit.outcome import Outcome
 
@@ -37,8 +37,17 @@ OWN_CHECKS = [
     Check("torch-ddp-hang", pytorch.ddp_hang, 75),
     Check("torch-graph", pytorch.graph, 75),
 ]
+HARDWARE_CHECKS = [
+    Check("torch-collectives", hardware.many_collectives, 60),
+    Check("torch-evaluation", hardware.evaluation, 60),
+    Check("torch-gpu-fault", hardware.gpu_fault, 60),
+    Check("jax-hang", hardware.jax_hang, 60),
+    Check("profiler-plugin", hardware.profiler_plugin, 30),
+    Check("link-down", hardware.link_down, 60),
+    Check("gpu-power", hardware.gpu_power, 60),
+]
 CASE_CHECKS = [Check(name, partial(scenarios.play, case=case), 60) for name, case in scenarios.CASES.items()]
-CHECKS = {check.name: check for check in OWN_CHECKS + CASE_CHECKS}
+CHECKS = {check.name: check for check in OWN_CHECKS + HARDWARE_CHECKS + CASE_CHECKS}
 
 SHORT_CASES = ["core-rank-never-arrives", "core-count-differs", "quiet-checkpoint"]
 FURTHER_CASES = [
@@ -50,8 +59,8 @@ FURTHER_CASES = [
     "reach-graph-healthy",
     "reach-library-handle",
 ]
-FULL = [check.name for check in OWN_CHECKS] + SHORT_CASES + FURTHER_CASES
-SHORT = [name for name in FULL if name not in FURTHER_CASES and not name.endswith("-one-queue")]
+FULL = [check.name for check in OWN_CHECKS + HARDWARE_CHECKS] + SHORT_CASES + FURTHER_CASES
+SHORT = [check.name for check in OWN_CHECKS if not check.name.endswith("-one-queue")] + SHORT_CASES
 
 
 def select(patterns: list[str], short: bool) -> list[Check]:

@@ -1,6 +1,9 @@
 """Ranks that use PyTorch. Each public function is a program."""
 
+import contextlib
 import os
+import sys
+import threading
 import time
 from statistics import median
 
@@ -43,6 +46,82 @@ def ddp_until_rank_1_blocks() -> None:
     for step in train.train(train.batches()):
         if step == train.FAULTY_STEP:
             _block_rank_1()
+
+
+def ddp_until_rank_1_faults() -> None:
+    """Rank 1 swallows a failed assertion on its GPU, which spoils only its own context."""
+    for step in train.train(train.batches()):
+        if step == train.FAULTY_STEP and RANK == 1:
+            with contextlib.suppress(RuntimeError):
+                torch._assert_async(torch.zeros(1, device="cuda"))
+                torch.cuda.synchronize()
+            _block_rank_1()
+
+
+def _gpu_loads() -> dict:
+    """Each keeps the GPU busy for far longer than it takes the host to launch."""
+    large, small = (torch.randn(size, size, device="cuda", dtype=torch.bfloat16) for size in (16384, 512))
+    source, target = torch.randn(2, 1 << 29, device="cuda")
+    many_small = torch.cuda.CUDAGraph()
+    torch.mm(small, small)  # cuBLAS cannot set itself up during a capture
+    with torch.cuda.graph(many_small):
+        for _ in range(2000):
+            torch.mm(small, small)
+    return {
+        "spin": lambda: torch.cuda._sleep(1 << 28),
+        "copy": lambda: [target.copy_(source) for _ in range(100)],
+        "small_matmul": lambda: [many_small.replay() for _ in range(10)],
+        "matmul": lambda: [(large @ large).shape for _ in range(10)],
+    }
+
+
+def run_loads() -> None:
+    loads = _gpu_loads()
+    dist.barrier()
+    for name in sys.argv[3:]:
+        settled = threading.Timer(2, mark)  # NVML averages power over a second
+        settled.start()
+        while not (FOLDER / f"{name}-seen").exists():
+            loads[name]()
+            torch.cuda.synchronize()
+
+
+def evaluate_on_rank_0() -> None:
+    evaluate_batch = _gpu_loads()["matmul"]
+    for step in train.train(train.batches()):
+        end = time.monotonic() + float(sys.argv[3])
+        while step == train.FAULTY_STEP and RANK == 0 and time.monotonic() < end:
+            evaluate_batch()
+            torch.cuda.synchronize()
+
+
+def use_every_collective() -> None:
+    from torch.distributed.fsdp import fully_shard  # slow to import
+
+    model = train.Blocks().cuda()
+    for module in [*model.blocks, model]:
+        fully_shard(module)
+    for batch in train.batches():
+        model(batch.cuda()).sum().backward()
+
+    peer, tensor = 1 - RANK, torch.empty(1024, device="cuda")
+    for group in (None, dist.new_group([0, 1])):
+        _assert_sums(tensor, lambda: dist.all_reduce(tensor, group=group, async_op=True).wait())  # noqa: B023
+    own, other = torch.full((4,), float(RANK), device="cuda"), torch.empty(4, device="cuda")
+    for request in dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, own, peer), dist.P2POp(dist.irecv, other, peer)]
+    ):
+        request.wait()
+    assert other.tolist() == [peer] * 4
+    dist.all_to_all_single(other, own)
+    assert other.tolist() == [0, 0, 1, 1]
+    (dist.send if RANK == 0 else dist.recv)(own, peer)
+    dist.reduce(other, 0)
+    dist.broadcast(other, 0)
+    assert (own.tolist(), other.tolist()) == ([0] * 4, [0, 0, 2, 2])
+    dist.barrier()
+    mark()
+    hold()
 
 
 def replay_until_rank_1_blocks() -> None:
