@@ -82,7 +82,7 @@ conda_environment() {
     die "micromamba is needed to install ${*:2}. Put it on PATH: https://mamba.readthedocs.io says how"
   say "Installing into $folder: ${*:2}"
   rm -rf "$folder"
-  micromamba create --yes --quiet --root-prefix "$CACHE/conda" --prefix "$folder" \
-    --override-channels --channel conda-forge "${@:2}" >&2
+  micromamba create --yes --root-prefix "$CACHE/conda" --prefix "$folder" \
+    --override-channels --channel conda-forge "${@:2}" >/dev/null # --quiet would hide its errors
   echo "${*:2}" >"$folder/.requirements"
 }
