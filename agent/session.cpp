@@ -1,6 +1,5 @@
 #include "agent/session.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -8,6 +7,8 @@
 
 #include <cstdio>
 #include <new>
+
+#include "agent/memfd.h"
 
 namespace ncclwatch::agent {
 namespace {
@@ -25,10 +26,7 @@ proto::Segment* map_segment(int descriptor) {
   // Going past this limit would raise SIGXFSZ.
   rlimit file_size{};
   if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < sizeof(proto::Segment)) return nullptr;
-  if (ftruncate(descriptor, sizeof(proto::Segment)) != 0 ||
-      fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    return nullptr;
-  }
+  if (ftruncate(descriptor, sizeof(proto::Segment)) != 0 || !seal_size(descriptor)) return nullptr;
   void* memory = mmap(nullptr, sizeof(proto::Segment), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   return memory != MAP_FAILED ? static_cast<proto::Segment*>(memory) : nullptr;
 }
@@ -48,7 +46,7 @@ void leave_in_child() {
 void start() {
   if (is_disabled() || switched_off) return;
   GuestDescriptor memory;
-  memory.adopt(memfd_create("ncclwatch", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  memory.adopt(create_memfd("ncclwatch"));
   proto::Segment* segment = map_segment(memory.get());
   void* room = segment != nullptr ? map_private(nullptr, sizeof(Session), 0) : MAP_FAILED;
   if (room == MAP_FAILED) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -24,7 +25,7 @@ struct ThreadState {
 
 inline int thread_id() {
   if (thread_state.id == 0) [[unlikely]] {
-    thread_state.id = gettid();
+    thread_state.id = static_cast<int>(syscall(SYS_gettid));  // glibc has a wrapper only from 2.30.
   }
   return thread_state.id;
 }
