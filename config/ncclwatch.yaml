@@ -32,6 +32,30 @@ page_hold: 45s
 # stacks, reports cannot say where a rank is, and computing counts only as a weak sign of progress.
 unwind: true
 
+# What is done about a hung job once its page is due and its dump is stored. See docs/actions.md.
+actions:
+  # End the job's ranks on this node. For other users' jobs the service needs the drop-in kill.conf.
+  kill: false
+  # Ranks that outlast SIGTERM by this long get SIGKILL.
+  kill_grace: 10s
+  # A program to run once for the job, on the node that pages, with incident.json as its input. An
+  # example is /usr/share/ncclwatch/hooks/slurm-requeue.sh.
+  hook: ""
+  # The same, but on each node of the job, and first. An example is slurm-drain.sh in that folder.
+  node_hook: ""
+  # A hook that runs for longer than this is killed.
+  hook_timeout: 30s
+  # Only write what the actions above would do into the log and the report. Start with this.
+  dry_run: false
+
+# Only dumps that this node's daemon wrote are removed, and never that of an open incident. To keep one,
+# put any file into its folder.
+retention:
+  # A dump is removed this long after it was last written. 0s keeps it for good.
+  max_age: 720h
+  # Above this total, the oldest are removed. 0 sets no bound.
+  max_size: 2GiB
+
 web:
   # Where /metrics, /-/healthy and /-/ready are served, without TLS or passwords. Write ":19628" to
   # let a Prometheus on another machine in. Port 0 picks a free port, which the log names.

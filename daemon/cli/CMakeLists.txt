@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 ncclwatch_part(cli
   SOURCES client.cpp discovery.cpp dumps.cpp job_process.cpp output.cpp private_daemon.cpp process.cpp
           reporter.cpp run.cpp status.cpp
-  USES model settings diagnose incident render
+  USES model settings diagnose incident actions render
   LIBRARIES Threads::Threads)
 
 add_executable(ncclwatch_command main.cpp)

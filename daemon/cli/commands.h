@@ -16,8 +16,11 @@ struct Query {
   bool json = false;
 };
 
+// Of `run --kill`, once it has ended a hung job.
+inline constexpr int kExitCodeOfKill = 111;
+
 // Ends this process by the job's signal if the job ended by one.
-int run(const std::vector<settings::Assignment>& flags, const std::vector<std::string>& command);
+int run(const std::vector<settings::Assignment>& flags, bool kill, const std::vector<std::string>& command);
 
 int status(const Query& query);
 int show(const Query& query, const std::string& id_or_path);

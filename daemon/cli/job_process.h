@@ -18,6 +18,8 @@ class JobProcess {
 
   void start(const std::vector<std::string>& command, const std::map<std::string, std::string>& variables);
 
+  pid_t pid() const { return pid_; }
+
   // Passes signals on until the job ends, and returns its wait status.
   int wait();
 

@@ -18,17 +18,19 @@ constexpr const char* kFooter = R"(Examples:
 
 constexpr const char* kRunFooter =
     R"(The node's daemon watches the job if one is running. If none is, or a flag other than
---page-after is given, a private one is started. Reports go to standard error. Signals and the exit
+--page-after and --kill is given, a private one is started. Reports go to standard error. Signals and the exit
 code pass through, and the job runs even if it cannot be watched.
 
 Examples:
   ncclwatch run -- torchrun --nproc-per-node 8 train.py
-  ncclwatch run --stall-after 30s --dump-dir /scratch/dumps -- ./train.sh)";
+  ncclwatch run --stall-after 30s --dump-dir /scratch/dumps -- ./train.sh
+  ncclwatch run --kill -- ./train.sh)";
 
 struct Arguments {
   Query query;
   std::vector<settings::Assignment> flags;
   std::vector<std::string> paths;
+  bool kill = false;
   std::string subject;
   std::string dump_dir = kLocalDumpDir;
 };
@@ -39,6 +41,7 @@ void add_run(CLI::App& app, Arguments& given) {
   const auto add = [&](std::string_view key) {
     return settings::add_flag_for(*run, *settings::find_option(key), given.flags);
   };
+  run->add_flag("--kill", given.kill, "End the job if it hangs, once the dump is stored, and exit with 111");
   add("dump_dir")->default_str(kLocalDumpDir);
   add("stall_after");
   add("page_after");
@@ -89,7 +92,7 @@ int start_of_command(int argc, char** argv) {
   while (next < argc && argv[next][0] == '-') {
     const std::string_view flag = argv[next++];
     if (flag == "--") break;
-    if (flag.find('=') == std::string_view::npos) ++next;  // Its value.
+    if (flag != "--kill" && flag.find('=') == std::string_view::npos) ++next;  // Its value.
   }
   return std::min(next, argc);
 }
@@ -106,7 +109,7 @@ int start(int argc, char** argv) {
   const int parsed = std::min(command_at + 1, argc);  // With the program's name, which is required.
   if (const auto exit_code = settings::parse_arguments(app, parsed, argv)) return *exit_code;
 
-  if (app.got_subcommand("run")) return run(given.flags, {argv + command_at, argv + argc});
+  if (app.got_subcommand("run")) return run(given.flags, given.kill, {argv + command_at, argv + argc});
   if (app.got_subcommand("status")) return status(given.query);
   if (app.got_subcommand("show")) return show(given.query, given.subject);
   if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);

@@ -32,7 +32,9 @@ void detach_from(pid_t parent) {
   const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
   dup2(nothing, STDIN_FILENO);
   dup2(nothing, STDOUT_FILENO);
-  unsetenv("LD_PRELOAD");  // It is meant for the job.
+  // These are meant for the job.
+  unsetenv("LD_PRELOAD");
+  unsetenv("NOTIFY_SOCKET");
   sigset_t none{};
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);

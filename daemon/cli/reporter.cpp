@@ -14,9 +14,10 @@ constexpr std::chrono::seconds kPatience{5};
 
 }  // namespace
 
-Reporter::Reporter(std::filesystem::path socket, std::string run_tag)
+Reporter::Reporter(std::filesystem::path socket, std::string run_tag, std::function<void()> end_job)
     : socket_(std::move(socket)),
       run_tag_(std::move(run_tag)),
+      end_job_(std::move(end_job)),
       thread_([this, ended = job_ended_.get_future()] { follow(ended); }) {}
 
 Reporter::~Reporter() {
@@ -37,6 +38,7 @@ void Reporter::follow(const std::future<void>& job_ended) {
 void Reporter::poll(bool last) {
   boost::json::object request{{"command", "run"}, {"tag", run_tag_}, {"after", last_notice_}};
   if (last) request["last"] = true;
+  if (end_job_) request["kill"] = true;
   try {
     const boost::json::value reply = ask(socket_, request, kPatience);
     if (std::exchange(daemon_lost_, false)) say("the daemon answers again");
@@ -45,12 +47,22 @@ void Reporter::poll(bool last) {
       write_to_stderr(text_at(notice, "text"));
       last_notice_ = notice.at("number").as_int64();
     }
+    if (end_job_) obey(reply.as_object().if_contains("kill"));
   } catch (const std::exception& error) {
     if (!std::exchange(daemon_lost_, true)) {
       say(fmt::format("{}; {}", error.what(),
                       last ? "the job's end was not watched" : "the job runs on unwatched"));
     }
     daemon_ever_lost_ = true;
+  }
+}
+
+void Reporter::obey(const boost::json::value* kill_order) {
+  if (kill_order == nullptr) {
+    say("this node's daemon is too old for --kill, so a job that hangs will not be ended");
+    end_job_ = nullptr;
+  } else if (kill_order->as_bool()) {
+    std::exchange(end_job_, nullptr)();
   }
 }
 

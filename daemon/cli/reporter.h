@@ -1,7 +1,9 @@
 #pragma once
 
+#include <boost/json/value.hpp>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <future>
 #include <string>
 #include <thread>
@@ -12,7 +14,8 @@ namespace ncclwatch::cli {
 // its own, so that a daemon that hangs cannot delay a signal on its way to the job.
 class Reporter {
  public:
-  Reporter(std::filesystem::path socket, std::string run_tag);
+  // `end_job` may be empty. It is called once, on that thread, if the daemon finds that a job hangs.
+  Reporter(std::filesystem::path socket, std::string run_tag, std::function<void()> end_job);
   // Call once the job has ended: it reports the rest, and whether NCCL was seen at all.
   ~Reporter();
   Reporter(const Reporter&) = delete;
@@ -21,9 +24,11 @@ class Reporter {
  private:
   void follow(const std::future<void>& job_ended);
   void poll(bool last);
+  void obey(const boost::json::value* kill_order);
 
   std::filesystem::path socket_;
   std::string run_tag_;
+  std::function<void()> end_job_;
   std::int64_t last_notice_ = 0;
   bool used_nccl_ = false;
   bool daemon_lost_ = false;

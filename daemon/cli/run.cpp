@@ -5,6 +5,7 @@
 #include <optional>
 #include <random>
 
+#include "daemon/actions/process_tree.h"
 #include "daemon/cli/client.h"
 #include "daemon/cli/commands.h"
 #include "daemon/cli/discovery.h"
@@ -93,8 +94,8 @@ class Watch {
 
   const Variables& variables() const { return variables_; }
 
-  void start_reporting() {
-    reporter_.emplace(variables_.at("NCCLWATCH_SOCKET"), variables_.at("NCCLWATCH_RUN"));
+  void start_reporting(std::function<void()> end_job) {
+    reporter_.emplace(variables_.at("NCCLWATCH_SOCKET"), variables_.at("NCCLWATCH_RUN"), std::move(end_job));
   }
 
  private:
@@ -102,6 +103,8 @@ class Watch {
     const fs::path dump_dir = is_given(flags, "dump_dir") ? given.dump_dir : fs::absolute(kLocalDumpDir);
     // Of two values for a flag, the later wins.
     std::vector<std::string> arguments{"--dump-dir", dump_dir, "--web.listen-address", "127.0.0.1:0"};
+    // These dumps are the user's own files.
+    arguments.insert(arguments.end(), {"--retention.max-age", "0s", "--retention.max-size", "0"});
     for (const settings::Assignment& flag : flags)
       arguments.push_back(flag.option->flag() + "=" + flag.value);
     daemon_.emplace(installed("bin/ncclwatchd"), arguments);
@@ -118,11 +121,20 @@ void run_unwatched(const std::exception& reason) {
   say(fmt::format("{}; the job runs unwatched", reason.what()));
 }
 
+// False if the job has ended by itself.
+bool end_hung_job(const actions::HeldProcess& job, model::Duration grace) {
+  if (job.has_exited()) return false;
+  say(fmt::format("the job hangs; ending it, with exit code {}", kExitCodeOfKill));
+  if (!actions::end_tree(job, grace)) say("SIGKILL did not end all of the job's processes");
+  return true;
+}
+
 }  // namespace
 
-int run(const Flags& flags, const std::vector<std::string>& command) {
+int run(const Flags& flags, bool kill, const std::vector<std::string>& command) {
   const settings::Settings given = settings::resolve(flags);
   JobProcess job;
+  bool was_killed = false;
   std::optional<Watch> watch;
   try {
     watch.emplace(flags, given);
@@ -130,14 +142,17 @@ int run(const Flags& flags, const std::vector<std::string>& command) {
     run_unwatched(error);
   }
   job.start(command, watch ? watch->variables() : Variables());
+  const std::function<void()> end_job = [&, held = actions::HeldProcess(job.pid())] {
+    was_killed = end_hung_job(held, given.actions.kill_grace);
+  };
   try {
-    if (watch) watch->start_reporting();
+    if (watch) watch->start_reporting(kill ? end_job : nullptr);
   } catch (const std::system_error& error) {
     run_unwatched(error);
   }
   const int wait_status = job.wait();
   watch.reset();
-  return end_like(wait_status);
+  return was_killed ? kExitCodeOfKill : end_like(wait_status);
 }
 
 }  // namespace ncclwatch::cli

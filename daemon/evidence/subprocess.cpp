@@ -19,36 +19,10 @@ namespace {
 constexpr std::size_t kLongestOutput = 8 << 20;
 constexpr std::size_t kLongestComplaint = 200;
 
-pid_t spawn(const Path& program, std::vector<std::string>& arguments, int output) {
-  arguments.insert(arguments.begin(), program);
-  std::vector<char*> argv(arguments.size() + 1);
-  for (std::size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
-  // In particular no DEBUGINFOD_URLS, which would make unwinding wait on a network.
-  std::array<char*, 1> environment{};
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-
-  // In a session of its own, Ctrl-Z cannot stop it while it holds a rank.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  pid_t pid = 0;
-  const int error = posix_spawn(&pid, program.c_str(), &files, &attributes, argv.data(), environment.data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0) throw std::system_error(error, std::generic_category(), program);
-  return pid;
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  return pointers;
 }
 
 // Reads to the end, or says why not.
@@ -82,11 +56,44 @@ std::optional<Path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
+pid_t spawn(const Path& program, std::vector<std::string> arguments, std::vector<std::string> variables,
+            int input, int output) {
+  arguments.insert(arguments.begin(), program);
+  const std::vector<char*> argv = pointers_to(arguments);
+  const std::vector<char*> environment = pointers_to(variables);
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+
+  // In a session of its own, Ctrl-Z cannot stop it while it holds a rank.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t pid = 0;
+  const int error = posix_spawn(&pid, program.c_str(), &files, &attributes, argv.data(), environment.data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) throw std::system_error(error, std::generic_category(), program);
+  return pid;
+}
+
 std::string run_program(const Path& program, std::vector<std::string> arguments, model::Duration deadline) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
   const Descriptor reading(ends[0]);
-  const pid_t pid = spawn(program, arguments, Descriptor(ends[1]).get());
+  const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  // No variables, and in particular no DEBUGINFOD_URLS, which would make unwinding wait on a network.
+  const pid_t pid = spawn(program, std::move(arguments), {}, nothing.get(), Descriptor(ends[1]).get());
 
   std::string output;
   std::optional<std::string> failure = collect(reading.get(), deadline, output);

@@ -12,6 +12,11 @@ namespace ncclwatch::evidence {
 // Looks beside the running program and then on PATH, unless `name` holds a slash.
 std::optional<Path> find_program(const std::string& name);
 
+// Starts a program in a session of its own, with only these descriptors, and returns its pid. `output`
+// takes its standard error too. Throws std::system_error.
+int spawn(const Path& program, std::vector<std::string> arguments, std::vector<std::string> variables,
+          int input, int output);
+
 // Runs a program with an empty environment and returns its output. It throws if the program
 // fails, prints too much or passes the deadline; the program is then killed.
 std::string run_program(const Path& program, std::vector<std::string> arguments, model::Duration deadline);

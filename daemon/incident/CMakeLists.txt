@@ -1,3 +1,3 @@
 ncclwatch_part(incident
-  SOURCES store.cpp tracker.cpp
+  SOURCES action_rules.cpp store.cpp store_retention.cpp tracker.cpp
   USES model)

@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "daemon/incident/action_rules.h"
+
 namespace ncclwatch::incident {
 namespace {
 
@@ -150,6 +152,10 @@ bool Tracker::has_lasted(Watch& watch, const Verdict& verdict, Duration page_aft
 void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, const Policy& policy,
                      const Verdict& verdict) {
   const Time now = snapshot.taken_at;
+  if (watch.incident && verdict.kind == Kind::rank_gone && is_acted_on(*watch.incident)) {
+    watch.last_confirmed_at = now;
+    return;
+  }
   const bool has_settled = now - watch.latest_since >= kSettle;
   if (watch.incident && ends_incident(verdict, *watch.incident)) {
     // A straggler is no reason to cut a lingering page short.

@@ -70,8 +70,9 @@ std::string run_reply(const RunLog::Run* run, std::int64_t after) {
         notices.push_back(json::object{{"number", notice.number}, {"text", notice.text}});
     }
   }
-  return json::serialize(
-      json::object{{"notices", std::move(notices)}, {"used_nccl", run != nullptr && run->used_nccl}});
+  return json::serialize(json::object{{"notices", std::move(notices)},
+                                      {"used_nccl", run != nullptr && run->used_nccl},
+                                      {"kill", run != nullptr && run->kill_ordered}});
 }
 
 void answer_on(Worker& worker, const serve::ControlServer::Reply& reply,
@@ -162,6 +163,8 @@ void Control::follow_run(const serve::Caller& caller, const json::object& reques
   auto answer = [this, uid = caller.uid, tag = text_field(request, "tag"), after, reply] {
     reply(run_reply(runs_.find(uid, tag), after));
   };
+  if (request.contains("kill"))
+    runs_.ask_for_kill(caller.uid, text_field(request, "tag"), model::Time::clock::now());
   if (request.contains("last")) {
     deferred_.push_back({watchdog_.state().health.ticks + kTicksToSettle, std::move(answer)});
   } else {

@@ -22,7 +22,8 @@ namespace ncclwatch::main {
 //   incident  id (optional)    incident or null, dump_path. With no id: an open one, else the newest.
 //   capture   job (its key)    incident
 //   run       tag, after,      notices (number, text) past `after`, used_nccl. With `last`, the reply
-//             last (optional)  waits until all that the job did before the request has been judged.
+//             last and kill    waits until all that the job did before the request has been judged. With
+//             (optional)       `kill`, the reply's `kill` turns true when the caller should end its job.
 //
 // Any request may instead be answered with `error`.
 class Control {
@@ -33,6 +34,8 @@ class Control {
               const serve::ControlServer::Reply& reply);
 
   void after_tick(const std::vector<incident::Event>& events);
+
+  RunLog& runs() { return runs_; }
 
  private:
   using Reply = serve::ControlServer::Reply;

@@ -1,7 +1,5 @@
 #include "daemon/main/daemon.h"
 
-#include <spdlog/async.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
@@ -14,6 +12,9 @@
 #include <cstdlib>
 
 #include "daemon/main/control.h"
+#include "daemon/main/dump_keeper.h"
+#include "daemon/main/logging.h"
+#include "daemon/main/responder.h"
 #include "daemon/main/watchdog.h"
 #include "daemon/model/text.h"
 #include "daemon/serve/http_server.h"
@@ -28,7 +29,6 @@ constexpr std::chrono::milliseconds kTickPeriod{100};
 // At exit; after it, what a hanging disk has not taken is given up.
 constexpr std::chrono::seconds kPatienceWithDisk{5};
 constexpr int kMostEventsAtExit = 4096;
-constexpr std::size_t kQueuedLogLines = 256;
 
 // Proof takes half a second to confirm, so seeing the first call a little late delays no verdict much.
 constexpr std::chrono::milliseconds kRestingTickPeriod{250};
@@ -46,9 +46,10 @@ bool is_at_rest(const model::Snapshot& snapshot) {
 
 class Daemon {
  public:
-  Daemon(asio::io_context& io, const settings::Settings& settings, DumpWriter& writer, Worker& reader)
+  Daemon(asio::io_context& io, settings::Settings& settings, const LoadSettings& load, DumpWriter& writer,
+         Worker& reader)
       : io_(io),
-        signals_(io, SIGTERM, SIGINT),
+        signals_(io, SIGTERM, SIGINT, SIGHUP),
         timer_(io),
         watchdog_(io, settings, writer),
         web_(watchdog_.state(), watchdog_.figures()),
@@ -56,24 +57,45 @@ class Daemon {
               [this](std::string_view path) { return web_.get(path, model::Time::clock::now()); }),
         control_(watchdog_, reader, settings, metrics_url()),
         control_server_(io, settings::control_socket_for(settings.socket),
-                        std::bind_front(&Control::handle, &control_)) {
+                        std::bind_front(&Control::handle, &control_)),
+        responder_(watchdog_, writer, control_.runs(), settings),
+        dump_keeper_(writer, settings),
+        reloader_(settings, load, service_manager_) {
     spdlog::info("version {} is watching {}: agents at {}, metrics at {}, dumps in {}", settings::version(),
                  settings.node_name, settings.socket.string(), metrics_url(), settings.dump_dir.string());
   }
 
   void run() {
-    signals_.async_wait([this](Error /*error*/, int /*signal*/) { io_.stop(); });
+    await_signal();
     keep_ticking();
+    service_manager_.ready("watching; metrics at " + metrics_url());
     io_.run();
+    service_manager_.stopping();
     spdlog::info("stopping");
     take_in_what_has_arrived();
     tick();
+    responder_.stop();
   }
 
  private:
   std::string metrics_url() const { return "http://" + to_string(http_.address()) + "/metrics"; }
 
-  void tick() { control_.after_tick(watchdog_.tick()); }
+  void await_signal() {
+    signals_.async_wait([this](Error /*error*/, int signal) {
+      if (signal != SIGHUP) return io_.stop();
+      reloader_.request();
+      await_signal();
+    });
+  }
+
+  void tick() {
+    const std::vector<incident::Event> events = watchdog_.tick();
+    control_.after_tick(events);
+    responder_.after_tick(events);
+    dump_keeper_.after_tick(watchdog_.state(), events);
+    reloader_.after_tick();
+    service_manager_.ticked(watchdog_.state().snapshot.taken_at);
+  }
 
   // The signal may have overtaken the news that a job has ended.
   void take_in_what_has_arrived() {
@@ -100,16 +122,11 @@ class Daemon {
   serve::HttpServer http_;
   Control control_;
   serve::ControlServer control_server_;
+  Responder responder_;
+  DumpKeeper dump_keeper_;
+  ServiceManager service_manager_;
+  Reloader reloader_;
 };
-
-// Through a queue, so that a reader of the log that stalls cannot stall the loop.
-void start_logging(settings::LogLevel level) {
-  spdlog::init_thread_pool(kQueuedLogLines, 1);
-  const auto logger = spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("ncclwatchd");
-  logger->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %n %l: %v", spdlog::pattern_time_type::utc);
-  logger->set_level(spdlog::level::from_str(std::string(model::name_of(level))));
-  spdlog::set_default_logger(logger);
-}
 
 // Every agent costs descriptors, and the usual soft limit is only 1,024.
 void allow_many_descriptors() {
@@ -127,8 +144,13 @@ std::string host_name() {
 
 }  // namespace
 
-int run_daemon(settings::Settings settings) {
-  if (settings.node_name.empty()) settings.node_name = host_name();
+int run_daemon(const LoadSettings& load) {
+  const auto load_with_name = [load, host = host_name()] {
+    settings::Settings loaded = load();
+    if (loaded.node_name.empty()) loaded.node_name = host;
+    return loaded;
+  };
+  settings::Settings settings = load_with_name();
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_descriptors();
   start_logging(settings.log_level);
@@ -138,12 +160,13 @@ int run_daemon(settings::Settings settings) {
   Worker reader;
   int exit_code = EXIT_SUCCESS;
   try {
-    Daemon(io, settings, writer, reader).run();
+    Daemon(io, settings, load_with_name, writer, reader).run();
   } catch (const std::exception& error) {
     spdlog::error("{}", model::printable(error.what()));
     exit_code = EXIT_FAILURE;
   }
 
+  writer.retry();
   const model::Time deadline = model::Time::clock::now() + kPatienceWithDisk;
   const bool disk_answered = writer.wait_until_idle(deadline) && reader.wait_until_idle(deadline);
   if (!disk_answered) spdlog::error("{} does not answer; giving up on it", settings.dump_dir.string());

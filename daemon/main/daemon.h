@@ -1,10 +1,11 @@
 #pragma once
 
-#include "daemon/settings/settings.h"
+#include "daemon/main/reloader.h"
 
 namespace ncclwatch::main {
 
 // Watches the node until SIGTERM or SIGINT. Logs why if it cannot, and returns the exit code.
-int run_daemon(settings::Settings settings);
+// It calls `load` at the start, which may throw, and again at each SIGHUP.
+int run_daemon(const LoadSettings& load);
 
 }  // namespace ncclwatch::main

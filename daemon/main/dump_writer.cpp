@@ -9,21 +9,58 @@
 namespace ncclwatch::main {
 namespace {
 
-// Bounds the memory that a hanging disk can cost.
-constexpr std::size_t kMostWaiting = 256;
+// Waiting and failed together. It bounds the memory that a sick disk can cost.
+constexpr std::size_t kMostUnstored = 256;
 
 }  // namespace
 
 void DumpWriter::write(incident::IncidentPtr incident) {
-  const std::string id = incident->id;
-  std::unique_lock lock(mutex_);
-  if (waiting_.size() >= kMostWaiting && !waiting_.contains(id)) {
-    lock.unlock();
-    ++writes_;
-    count_failure(id, "earlier writes to " + dump_dir_.string() + " have not finished");
-  } else if (waiting_.insert_or_assign(id, std::move(incident)).second) {
-    worker_.post([this, id] { store_newest(id); });
+  const std::lock_guard lock(mutex_);
+  failed_.erase(incident->id);
+  if (waiting_.size() + failed_.size() >= kMostUnstored && !waiting_.contains(incident->id)) {
+    if (failed_.empty()) {
+      ++writes_;
+      return count_failure(incident->id, "earlier writes to " + dump_dir_.string() + " have not finished");
+    }
+    failed_.erase(failed_.begin());
   }
+  enqueue(std::move(incident));
+}
+
+bool DumpWriter::has_stored(const incident::IncidentPtr& incident) {
+  const std::lock_guard lock(mutex_);
+  const auto found = stored_.find(incident->id);
+  return found != stored_.end() && found->second.lock() == incident;
+}
+
+void DumpWriter::retry() {
+  const std::lock_guard lock(mutex_);
+  if (failed_.empty()) return;
+  auto next = failed_.upper_bound(last_retried_id_);
+  if (next == failed_.end()) next = failed_.begin();
+  last_retried_id_ = next->first;
+  enqueue(std::move(failed_.extract(next).mapped()));
+}
+
+void DumpWriter::prune(const incident::Pruning& pruning) {
+  if (pruning_.exchange(true)) return;
+  worker_.post([this, pruning] {
+    try {
+      const int removed = incident::prune_dumps(dump_dir_, pruning);
+      if (removed > 0) spdlog::info("retention removed {} of the dumps in {}", removed, dump_dir_.string());
+    } catch (const std::exception& error) {
+      if (std::exchange(last_pruning_failure_, error.what()) != error.what()) {
+        spdlog::error("old dumps are not removed: {}", model::printable(error.what()));
+      }
+    }
+    pruning_ = false;
+  });
+}
+
+void DumpWriter::enqueue(incident::IncidentPtr incident) {
+  const std::string id = incident->id;
+  if (waiting_.insert_or_assign(id, std::move(incident)).second)
+    worker_.post([this, id] { store_newest(id); });
 }
 
 void DumpWriter::store_newest(const std::string& id) {
@@ -32,19 +69,26 @@ void DumpWriter::store_newest(const std::string& id) {
   lock.unlock();
   ++writes_;
   try {
-    incident::store(dump_dir_, *newest, render::full_report(*newest, (dump_dir_ / id).string()));
+    const std::string report = render::full_report(*newest, (dump_dir_ / id).string());
+    incident::claim_dump(incident::store(dump_dir_, *newest, report), newest->node);
   } catch (const std::exception& error) {
-    count_failure(id, error.what());
+    lock.lock();
+    if (!waiting_.contains(id)) failed_[id] = newest;
+    return count_failure(id, error.what());
   }
+  lock.lock();
+  std::erase_if(stored_, [](const auto& entry) { return entry.second.expired(); });
+  stored_[id] = newest;
+  if (complained_of_.erase(id) > 0) spdlog::info("incident {} is stored after all", id);
+  for (auto& [other_id, other] : std::exchange(failed_, {})) enqueue(std::move(other));
 }
 
 void DumpWriter::count_failure(const std::string& id, const std::string& reason) {
   ++failures_;
-  const std::lock_guard lock(mutex_);
-  // An open incident is stored again and again, and one complaint about it is enough.
-  if (std::exchange(last_failed_id_, id) != id) {
-    spdlog::error("incident {} is not stored: {}", id, model::printable(reason));
-  }
+  // An incident is stored again and again, and one complaint about it is enough.
+  if (!complained_of_.insert(id).second) return;
+  spdlog::error("incident {} is not stored: {}", id, model::printable(reason));
+  if (complained_of_.size() > 2 * kMostUnstored) complained_of_.erase(complained_of_.begin());
 }
 
 }  // namespace ncclwatch::main

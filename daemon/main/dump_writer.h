@@ -5,8 +5,10 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
+#include "daemon/incident/store_retention.h"
 #include "daemon/incident/tracker.h"
 #include "daemon/main/worker.h"
 
@@ -17,8 +19,17 @@ class DumpWriter {
  public:
   explicit DumpWriter(std::filesystem::path dump_dir) : dump_dir_(std::move(dump_dir)) {}
 
-  // Replaces a version of the same incident that is still waiting.
+  // Replaces a version of the same incident that is still waiting, or that could not be stored.
   void write(incident::IncidentPtr incident);
+
+  // Whether this very version is on disk.
+  bool has_stored(const incident::IncidentPtr& incident);
+
+  // Tries one failed write again, each in turn. Once any write succeeds, all are tried.
+  void retry();
+
+  // Does nothing while an earlier call has not finished.
+  void prune(const incident::Pruning& pruning);
 
   bool wait_until_idle(model::Time deadline) { return worker_.wait_until_idle(deadline); }
 
@@ -27,14 +38,22 @@ class DumpWriter {
 
  private:
   void store_newest(const std::string& id);
+  // These need the lock.
+  void enqueue(incident::IncidentPtr incident);
   void count_failure(const std::string& id, const std::string& reason);
 
   std::filesystem::path dump_dir_;
   std::atomic<std::uint64_t> writes_ = 0;
   std::atomic<std::uint64_t> failures_ = 0;
+  std::atomic<bool> pruning_ = false;
+  std::string last_pruning_failure_;
   std::mutex mutex_;
-  std::map<std::string, incident::IncidentPtr> waiting_;  // By id.
-  std::string last_failed_id_;
+  // All by id, and so by age.
+  std::map<std::string, incident::IncidentPtr> waiting_;
+  std::map<std::string, incident::IncidentPtr> failed_;
+  std::map<std::string, std::weak_ptr<const model::Incident>> stored_;
+  std::set<std::string> complained_of_;
+  std::string last_retried_id_;
   Worker worker_;  // Last, because its tasks use the rest.
 };
 

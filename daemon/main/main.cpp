@@ -29,12 +29,15 @@ int start(int argc, char** argv) {
   }
   if (const auto exit_code = settings::parse_arguments(app, argc, argv)) return *exit_code;
 
-  std::vector<settings::Assignment> given;
-  if (!config->empty()) given = settings::read_config(config->results().front());
-  given.insert(given.end(), flags.begin(), flags.end());
-  settings::Settings resolved = settings::resolve(given);
-  if (check->empty()) return run_daemon(std::move(resolved));
+  const auto load = [flags, files = config->results()] {
+    std::vector<settings::Assignment> given;
+    if (!files.empty()) given = settings::read_config(files.front());
+    given.insert(given.end(), flags.begin(), flags.end());
+    return settings::resolve(given);
+  };
+  if (check->empty()) return run_daemon(load);
 
+  const settings::Settings resolved = load();
   for (const settings::Option& option : settings::options()) {
     std::cout << option.key << ": " << std::quoted(option.get(resolved)) << '\n';
   }

@@ -14,6 +14,8 @@ constexpr std::size_t kMostNoticesPerRun = 32;
 constexpr std::chrono::minutes kKeptFor{1};
 // Stacks are read once an incident is open, and a printed report cannot be brought up to date.
 constexpr std::chrono::milliseconds kWaitForStacks{1200};
+// A run that has not asked for this long is gone, and cannot end its job.
+constexpr std::chrono::seconds kKillAskedFor{10};
 
 }  // namespace
 
@@ -55,6 +57,15 @@ void RunLog::announce(const incident::Event& event, model::Time now) {
 const RunLog::Run* RunLog::find(unsigned uid, const std::string& tag) const {
   const auto found = runs_.find({uid, tag});
   return found == runs_.end() ? nullptr : &found->second;
+}
+
+void RunLog::ask_for_kill(unsigned uid, const std::string& tag, model::Time now) {
+  if (const auto found = runs_.find({uid, tag}); found != runs_.end()) found->second.kill_asked_at = now;
+}
+
+bool RunLog::asks_for_kill(const model::JobInfo& job, model::Time now) const {
+  const Run* run = find(job.uid, job.run_tag);
+  return run != nullptr && run->kill_asked_at > now - kKillAskedFor;
 }
 
 RunLog::Run& RunLog::touch(const model::JobInfo& job, model::Time now) {

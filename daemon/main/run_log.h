@@ -4,6 +4,7 @@
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ class RunLog {
     bool used_nccl = false;
     std::deque<Notice> notices;
     model::Time last_seen_at;
+    std::optional<model::Time> kill_asked_at;  // The latest request that carried `kill`.
+    bool kill_ordered = false;
   };
 
   explicit RunLog(std::filesystem::path dump_dir) : dump_dir_(std::move(dump_dir)) {}
@@ -33,6 +36,11 @@ class RunLog {
 
   // Null if no job of that user has carried the tag lately.
   const Run* find(unsigned uid, const std::string& tag) const;
+
+  // `ncclwatch run --kill` ends its job itself, which takes no privilege. It asks with each request.
+  void ask_for_kill(unsigned uid, const std::string& tag, model::Time now);
+  bool asks_for_kill(const model::JobInfo& job, model::Time now) const;
+  void order_kill(const model::JobInfo& job, model::Time now) { touch(job, now).kill_ordered = true; }
 
  private:
   Run& touch(const model::JobInfo& job, model::Time now);

@@ -3,11 +3,14 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/describe/enum_from_string.hpp>
 #include <cctype>
 #include <charconv>
+#include <cstring>
 #include <stdexcept>
 
 #include "daemon/model/text.h"
@@ -17,6 +20,22 @@ namespace {
 
 constexpr std::chrono::milliseconds kShortestTimer{100};
 constexpr std::size_t kLongestName = 253;  // That of a DNS name.
+
+struct SizeUnit {
+  std::string_view name;
+  std::uint64_t bytes;
+};
+
+// Largest first within each family, as format_size takes the first that fits.
+constexpr std::array kSizeUnits{SizeUnit{"TiB", 1ULL << 40},
+                                SizeUnit{"GiB", 1ULL << 30},
+                                SizeUnit{"MiB", 1 << 20},
+                                SizeUnit{"KiB", 1 << 10},
+                                SizeUnit{"TB", 1'000'000'000'000},
+                                SizeUnit{"GB", 1'000'000'000},
+                                SizeUnit{"MB", 1'000'000},
+                                SizeUnit{"kB", 1000},
+                                SizeUnit{"B", 1}};
 
 [[noreturn]] void refuse(const std::string& reason) {
   throw std::invalid_argument(reason);
@@ -90,6 +109,42 @@ std::filesystem::path parse_socket(std::string_view text) {
     refuse(fmt::format("is too long for a socket; choose a full path of at most {} bytes", longest));
   }
   return path;
+}
+
+std::filesystem::path parse_program(std::string_view text) {
+  if (text.empty()) return {};
+  std::filesystem::path path = parse_path(text);
+  if (access(path.c_str(), X_OK) != 0) {
+    refuse(fmt::format("cannot be run ({}); write the path of an executable file, with no arguments",
+                       std::strerror(errno)));
+  }
+  if (std::filesystem::is_directory(path)) refuse("is a folder; write the path of an executable file");
+  return path;
+}
+
+std::uint64_t parse_size(std::string_view text) {
+  if (text == "0") return 0;
+  std::uint32_t number = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string_view name = text.substr(stop - text.data());
+  if (name.starts_with(' ')) name.remove_prefix(1);
+  for (const SizeUnit& unit : kSizeUnits) {
+    const bool fits = error == std::errc{} && number <= UINT64_MAX / unit.bytes;
+    if (fits && lower_case(name) == lower_case(unit.name)) return number * unit.bytes;
+  }
+  refuse("is not a size; write a whole number and a unit, such as 500MiB or 2GiB, or 0 for no bound");
+}
+
+std::string format_size(std::uint64_t bytes) {
+  if (bytes == 0) return "0";
+  const SizeUnit& unit =
+      *std::ranges::find_if(kSizeUnits, [bytes](const SizeUnit& each) { return bytes % each.bytes == 0; });
+  return fmt::format("{}{}", bytes / unit.bytes, unit.name);
+}
+
+std::string format_age(model::Duration age) {
+  const auto hours = std::chrono::floor<std::chrono::hours>(age);
+  return hours == age && hours.count() > 0 ? fmt::format("{}h", hours.count()) : model::format_duration(age);
 }
 
 ListenAddress parse_listen_address(std::string_view text) {

@@ -16,7 +16,14 @@ bool parse_switch(std::string_view text);
 std::string parse_name(std::string_view text);
 std::filesystem::path parse_path(std::string_view text);
 std::filesystem::path parse_socket(std::string_view text);
+// Empty stands for none.
+std::filesystem::path parse_program(std::string_view text);
+std::uint64_t parse_size(std::string_view text);
 ListenAddress parse_listen_address(std::string_view text);
 LogLevel parse_log_level(std::string_view text);
+
+// In the largest unit that leaves a whole number.
+std::string format_size(std::uint64_t bytes);
+std::string format_age(model::Duration age);
 
 }  // namespace ncclwatch::settings

@@ -1,0 +1,54 @@
+#include "daemon/incident/action_rules.h"
+
+#include <algorithm>
+
+namespace ncclwatch::incident {
+namespace {
+
+using namespace model;
+using namespace std::chrono_literals;
+
+// Both run from the first alert. Python's stacks come a little after the native ones.
+constexpr Duration kShortestWaitForStacks = 3s;
+constexpr Duration kLongestWaitForStacks = 15s;
+
+// A mismatch is critical even if the job runs on. One that the job outlives is dropped after
+// `page_after`, so a longer wait is the mismatch's own and not a checkpoint's.
+bool mismatch_hangs(const Incident& incident) {
+  const Duration patience =
+      std::max(incident.policy.page_after, incident.job.page_after.value_or(Duration()));
+  return std::ranges::any_of(incident.verdict.waiting, [&](const Party& party) {
+    return incident.captured_at - std::max(party.operation.entered_at, incident.verdict.since) > patience;
+  });
+}
+
+}  // namespace
+
+bool is_snoozed(const Incident& incident, Time now) {
+  return incident.snoozed_until > now;
+}
+
+bool warrants_action(const Incident& incident, Time now) {
+  const Verdict& verdict = incident.verdict;
+  if (incident.resolved_at || !incident.alerted_at || verdict.severity != Severity::critical) return false;
+  // A rank that cannot be seen may be writing a checkpoint.
+  if (verdict.kind == Kind::unknown || is_snoozed(incident, now)) return false;
+  return verdict.kind != Kind::mismatch || mismatch_hangs(incident);
+}
+
+bool awaits_stacks(const Incident& incident, Time now) {
+  const Duration waited = now - incident.alerted_at.value_or(now);
+  const auto lacks_stacks = [&incident](const Rank& rank) {
+    return rank.node == incident.node && !rank.exited_at && (!rank.evidence || rank.evidence->stacks.empty());
+  };
+  return waited <
+         (std::ranges::any_of(incident.ranks, lacks_stacks) ? kLongestWaitForStacks : kShortestWaitForStacks);
+}
+
+bool is_acted_on(const Incident& incident) {
+  return std::ranges::any_of(incident.actions, [](const Action& action) {
+    return action.state != ActionState::skipped && action.state != ActionState::dry_run;
+  });
+}
+
+}  // namespace ncclwatch::incident

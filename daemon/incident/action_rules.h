@@ -1,0 +1,19 @@
+#pragma once
+
+#include "daemon/model/incident.h"
+
+// When an incident is acted on. docs/actions.md states the same for people.
+namespace ncclwatch::incident {
+
+bool is_snoozed(const model::Incident& incident, model::Time now);
+
+// The job is known to hang, its page is due, and nobody has snoozed it.
+bool warrants_action(const model::Incident& incident, model::Time now);
+
+// Ending a job ends its evidence, so the stacks of this node's ranks get time to arrive.
+bool awaits_stacks(const model::Incident& incident, model::Time now);
+
+// Ranks that leave from now on may do so because of an action, and explain nothing.
+bool is_acted_on(const model::Incident& incident);
+
+}  // namespace ncclwatch::incident

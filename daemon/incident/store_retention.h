@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "daemon/model/time.h"
+
+// Removing old dumps. These block, so the daemon calls them off its event loop.
+namespace ncclwatch::incident {
+
+// Marks a dump as written by this node's daemon. No other is ever removed.
+void claim_dump(const std::filesystem::path& folder, const std::string& node);
+
+struct Pruning {
+  std::string node;
+  model::Duration max_age{};    // Zero for no bound.
+  std::uint64_t max_bytes = 0;  // Likewise.
+  std::set<std::string> open_ids;
+};
+
+// Removes the node's dumps, oldest first, until both bounds hold. It spares open incidents, and folders
+// into which somebody has put a file. Returns how many it removed.
+int prune_dumps(const std::filesystem::path& dump_dir, const Pruning& pruning);
+
+}  // namespace ncclwatch::incident

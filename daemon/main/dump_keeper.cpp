@@ -1,0 +1,32 @@
+#include "daemon/main/dump_keeper.h"
+
+#include <algorithm>
+
+namespace ncclwatch::main {
+namespace {
+
+constexpr std::chrono::seconds kRetryPeriod{2};
+constexpr std::chrono::minutes kPruningPeriod{10};
+// After an incident opens or ends. Those that follow within this time share one look at the disk.
+constexpr std::chrono::seconds kPruningDelay{2};
+
+}  // namespace
+
+void DumpKeeper::after_tick(const serve::NodeState& state, const std::vector<incident::Event>& events) {
+  const model::Time now = state.snapshot.taken_at;
+  if (now >= next_retry_at_) {
+    next_retry_at_ = now + kRetryPeriod;
+    writer_.retry();
+  }
+
+  if (!events.empty()) next_pruning_at_ = std::min(next_pruning_at_, now + kPruningDelay);
+  if (now < next_pruning_at_) return;
+  next_pruning_at_ = now + kPruningPeriod;
+  const auto [max_age, max_bytes] = settings_.retention;
+  if (max_age.count() == 0 && max_bytes == 0) return;
+  incident::Pruning pruning{.node = settings_.node_name, .max_age = max_age, .max_bytes = max_bytes};
+  for (const auto& [job_key, open] : state.open_incidents) pruning.open_ids.insert(open->id);
+  writer_.prune(pruning);
+}
+
+}  // namespace ncclwatch::main

@@ -1,0 +1,247 @@
+#include "daemon/main/responder.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "daemon/actions/hook.h"
+#include "daemon/actions/kill.h"
+#include "daemon/incident/action_rules.h"
+#include "daemon/main/background.h"
+#include "daemon/model/text.h"
+
+namespace ncclwatch::main {
+namespace {
+
+using actions::Outcome;
+using model::ActionKind;
+using model::ActionState;
+
+constexpr long kMostRunningPerUser = 8;
+// Past an action's own deadline. After it the action has failed, and the next is taken.
+constexpr std::chrono::seconds kPatienceWithThread{5};
+constexpr std::chrono::seconds kPatienceAtExit{1};
+
+std::string name_ranks(const std::vector<const model::Rank*>& ranks) {
+  std::vector<int> numbers;
+  std::ranges::transform(ranks, std::back_inserter(numbers), &model::Rank::rank);
+  return model::name_ranks(numbers);
+}
+
+std::string_view describe(ActionKind kind) {
+  if (kind == ActionKind::kill) return "the kill";
+  return kind == ActionKind::hook ? "the job's hook" : "the node's hook";
+}
+
+}  // namespace
+
+void Responder::after_tick(const std::vector<incident::Event>& events) {
+  for (Response& response : responses_) follow(response, events);
+  for (const model::Job& job : watchdog_.state().snapshot.jobs) {
+    const auto open = watchdog_.state().open_incidents.find(job.info.key);
+    if (open != watchdog_.state().open_incidents.end()) begin(open->second);
+  }
+  for (Response& response : responses_) advance(response);
+  responses_.remove_if(
+      [](const Response& response) { return response.step == response.incident->actions.size(); });
+}
+
+void Responder::stop() {
+  stop_.request_stop();
+  const model::Time deadline = model::Time::clock::now() + kPatienceAtExit;
+  for (Response& response : responses_) {
+    if (response.running.valid()) {
+      response.running.wait_until(deadline);
+      collect(response);
+    }
+    while (response.step < response.incident->actions.size()) advance(response);
+  }
+}
+
+std::vector<model::Action> Responder::plan_for(const model::Incident& incident) const {
+  const settings::Actions& wanted = settings_.actions;
+  std::vector<model::Action> plan;
+  const auto add = [&](ActionKind kind, const std::string& deed, bool dry_run) {
+    plan.push_back({kind, dry_run ? ActionState::dry_run : ActionState::pending, now(),
+                    (dry_run ? "dry run: would " : "about to ") + deed});
+  };
+  for (const ActionKind kind : {ActionKind::node_hook, ActionKind::hook}) {
+    if (hook_for(kind).empty()) continue;
+    const std::string hook = actions::name_hook(hook_for(kind));
+    if (kind == ActionKind::node_hook || is_led_here(incident)) {
+      add(kind, "run " + hook, wanted.dry_run);
+    } else {
+      // On record, so that this node does not run it again if it comes to lead.
+      plan.push_back(
+          {kind, ActionState::skipped, now(), fmt::format("left {} to {}", hook, incident.leader)});
+    }
+  }
+  // The node's dry run does not bind a user who has asked for their own job to be ended.
+  const bool is_asked = runs_.asks_for_kill(incident.job, now());
+  if (const auto ranks = local_ranks(incident); (wanted.kill || is_asked) && !ranks.empty()) {
+    add(ActionKind::kill, "end " + name_ranks(ranks), wanted.dry_run && !is_asked);
+  }
+  return plan;
+}
+
+void Responder::begin(const incident::IncidentPtr& open) {
+  if (!open->actions.empty() || !incident::warrants_action(*open, now())) return;
+  if (settings_.unwind && incident::awaits_stacks(*open, now())) return;
+  const std::vector<model::Action> plan = plan_for(*open);
+  if (plan.empty()) return;
+  const std::string job_key = open->job.key;
+  responses_.push_back(
+      {watchdog_.amend(job_key, [&plan](model::Incident& amended) { amended.actions = plan; })});
+}
+
+void Responder::follow(Response& response, const std::vector<incident::Event>& events) const {
+  if (!response.is_open) return;
+  const auto& open_incidents = watchdog_.state().open_incidents;
+  const auto open = open_incidents.find(response.incident->job.key);
+  const auto is_newer = [&response](const incident::IncidentPtr& version) {
+    return version->id == response.incident->id &&
+           version->actions.size() == response.incident->actions.size();
+  };
+  response.is_open = open != open_incidents.end() && is_newer(open->second);
+  if (response.is_open) response.incident = open->second;
+  for (const incident::Event& event : events) {
+    if (!response.is_open && is_newer(event.incident)) response.incident = event.incident;
+  }
+}
+
+void Responder::advance(Response& response) {
+  if (response.running.valid()) return collect(response);
+  const model::Action action = response.incident->actions[response.step];
+  if (action.state != ActionState::pending) return record(response, {action.state, action.detail});
+  if (const std::string reason = reason_to_skip(response); !reason.empty()) {
+    return record(response,
+                  {ActionState::skipped, fmt::format("skipped {}, as {}", describe(action.kind), reason)});
+  }
+  response.is_stored = response.is_stored || writer_.has_stored(response.incident);
+  std::shared_ptr<int>& ticket = tickets_[response.incident->job.uid];
+  if (!ticket) ticket = std::make_shared<int>();
+  if (!response.is_stored || ticket.use_count() > kMostRunningPerUser) return;
+  try {
+    if (action.kind == ActionKind::kill) return start_kill(response);
+    start_hook(response, hook_for(action.kind));
+  } catch (const std::system_error& error) {
+    record(response,
+           {ActionState::failed, fmt::format("{} failed: {}", describe(action.kind), error.what())});
+  }
+}
+
+// Much can change while the disk or an earlier action takes its time.
+std::string Responder::reason_to_skip(const Response& response) const {
+  const model::Incident& incident = *response.incident;
+  const ActionKind kind = incident.actions[response.step].kind;
+  const bool is_kill = kind == ActionKind::kill;
+  if (!response.is_open || (is_kill && local_ranks(incident).empty())) return "the hang was over";
+  if (stop_.stop_requested()) return "the daemon stopped";
+  if (incident::is_snoozed(incident, now())) return "the job was snoozed";
+  if (!incident::warrants_action(incident, now())) return "the verdict changed";
+  if (is_kill && runs_.asks_for_kill(incident.job, now())) return "";
+  const bool is_on = is_kill ? settings_.actions.kill : !hook_for(kind).empty();
+  return is_on && !settings_.actions.dry_run ? "" : "it was no longer asked for";
+}
+
+void Responder::start_hook(Response& response, const std::filesystem::path& program) {
+  const actions::Hook hook{program, settings_.actions.hook_timeout,
+                           settings_.dump_dir / response.incident->id};
+  start(response, "running " + actions::name_hook(program), hook.timeout,
+        [hook, incident = response.incident, stop = stop_.get_token()] {
+          return run_hook(hook, *incident, stop);
+        });
+}
+
+void Responder::start_kill(Response& response) {
+  const model::Incident& incident = *response.incident;
+  // Ranks that end here take the job with them, so the leader's hook gets its time first.
+  const bool leader_may_run_hook = !is_led_here(incident) && !settings_.actions.hook.empty();
+  if (leader_may_run_hook && now() - incident.actions[response.step].at < settings_.actions.hook_timeout)
+    return;
+  if (runs_.asks_for_kill(incident.job, now())) {
+    runs_.order_kill(incident.job, now());
+    return record(response, {ActionState::done, "told ncclwatch run --kill to end the job"});
+  }
+
+  const std::vector<const model::Rank*> ranks = local_ranks(incident);
+  std::vector<actions::Victim> victims;
+  for (const model::Rank* rank : ranks) {
+    auto victim = std::ranges::find(victims, rank->pid, [](const auto& each) { return each.process.pid(); });
+    if (victim == victims.end()) {
+      const int pidfd = fcntl(watchdog_.collector().pidfd_of(rank->pid), F_DUPFD_CLOEXEC, 0);
+      if (pidfd < 0) throw std::system_error(errno, std::generic_category());
+      victim = victims.insert(victims.end(), {.process = {rank->pid, pidfd}});
+    }
+    victim->ranks.push_back(rank->rank);
+  }
+  const model::Duration grace = settings_.actions.kill_grace;
+  start(response, "ending " + name_ranks(ranks), grace + actions::kPatienceWithKilled,
+        [victims, uid = incident.job.uid, grace, procfs = settings_.procfs] {
+          return end_ranks(victims, uid, grace, procfs);
+        });
+}
+
+void Responder::start(Response& response, std::string detail, model::Duration patience, Work work) {
+  response.running = in_background(
+      [work = std::move(work), ticket = tickets_.at(response.incident->job.uid)] { return work(); });
+  response.give_up_at = now() + patience + kPatienceWithThread;
+  record(response, {ActionState::running, std::move(detail)});
+}
+
+void Responder::collect(Response& response) {
+  const model::Action& action = response.incident->actions[response.step];
+  Outcome outcome;
+  if (is_ready(response.running)) {
+    try {
+      outcome = response.running.get();
+    } catch (const std::exception& error) {
+      outcome.detail = fmt::format("{} failed: {}", action.detail, error.what());
+    }
+  } else if (stop_.stop_requested()) {
+    outcome.detail = "the daemon stopped while " + action.detail;
+  } else if (now() >= response.give_up_at) {
+    outcome.detail = "gave up " + action.detail + ", which is stuck in the kernel";
+  } else {
+    return;
+  }
+  response.running = {};
+  record(response, outcome);
+}
+
+void Responder::record(Response& response, const Outcome& outcome) {
+  const auto change = [&](model::Incident& amended) {
+    model::Action& action = amended.actions[response.step];
+    action = {action.kind, outcome.state, now(), outcome.detail};
+  };
+  if (response.is_open) {
+    response.incident = watchdog_.amend(response.incident->job.key, change);
+  } else {
+    const auto amended = std::make_shared<model::Incident>(*response.incident);
+    change(*amended);
+    writer_.write(response.incident = amended);
+  }
+  spdlog::log(outcome.state == ActionState::failed ? spdlog::level::err : spdlog::level::warn,
+              "incident {}: {}", response.incident->id, model::printable(outcome.detail));
+  if (outcome.state != ActionState::running) ++response.step;
+}
+
+const std::filesystem::path& Responder::hook_for(ActionKind kind) const {
+  return kind == ActionKind::hook ? settings_.actions.hook : settings_.actions.node_hook;
+}
+
+// Those that still run, as of this tick.
+std::vector<const model::Rank*> Responder::local_ranks(const model::Incident& incident) const {
+  std::vector<const model::Rank*> ranks;
+  for (const model::Job& job : watchdog_.state().snapshot.jobs) {
+    if (job.info.key != incident.job.key) continue;
+    for (const model::Rank& rank : job.ranks) {
+      if (rank.node == settings_.node_name && !rank.exited_at) ranks.push_back(&rank);
+    }
+  }
+  return ranks;
+}
+
+}  // namespace ncclwatch::main
