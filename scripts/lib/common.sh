@@ -24,5 +24,5 @@ configure() {
 
 # build [CMAKE_BUILD_OPTION...]
 build() {
-  cmake --build "$BUILD" --parallel "$(nproc)" "$@"
+  cmake --build "$BUILD" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"
 }

@@ -74,11 +74,27 @@ pip_unpack() {
   echo "${*:2}" >"$folder/.requirements"
 }
 
+# pip_download FOLDER REQUIREMENT... keeps wheels as they are, with their dependencies.
+pip_download() {
+  local folder=$1
+  ! holds "$@" || return 0
+  pip_environment "$CACHE/wheels/pip" pip
+  say "Downloading into $folder: ${*:2}"
+  rm -rf "$folder"
+  "$CACHE/wheels/pip/bin/pip" download --quiet --disable-pip-version-check --no-cache-dir \
+    --dest "$folder" "${@:2}"
+  echo "${*:2}" >"$folder/.requirements"
+}
+
+has_micromamba() {
+  command -v micromamba >/dev/null
+}
+
 # conda_environment FOLDER PACKAGE... keeps an environment of packages from conda-forge.
 conda_environment() {
   local folder=$1
   ! holds "$@" || return 0
-  command -v micromamba >/dev/null ||
+  has_micromamba ||
     die "micromamba is needed to install ${*:2}. Put it on PATH: https://mamba.readthedocs.io says how"
   say "Installing into $folder: ${*:2}"
   rm -rf "$folder"

@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# The two conda-forge environments that packages are built with. Together they take 2 GB.
+
+COMPILER=gxx_impl_linux-64=12.4
+# Close to the versions of Debian 12 and Ubuntu 24.04, which the tests run with.
+PORTABLE_LIBRARIES=(
+  libboost-devel=1.83 cli11=2.3 spdlog=1.12 fmt=9.1 yaml-cpp=0.8 prometheus-cpp=1.2 elfutils=0.191
+  openssl=3 libsystemd0=257 zlib
+)
+
+# libsystemd0 is the library alone. The system's headers declare the same few calls.
+add_systemd_headers() {
+  local folder=$1
+  [[ ! -f $folder/lib/pkgconfig/libsystemd.pc ]] || return 0
+  apt_install libsystemd-dev
+  cp -r /usr/include/systemd "$folder/include"
+  ln -sf libsystemd.so.0 "$folder/lib/libsystemd.so"
+  cat >"$folder/lib/pkgconfig/libsystemd.pc" <<END
+Name: systemd
+Description: systemd's client library
+Version: 257
+Libs: -L$folder/lib -lsystemd
+Cflags: -I$folder/include
+END
+}
+
+install_portable_toolchains() {
+  [[ $(uname -m) == x86_64 ]] || die "packages are built on x86-64 only; elsewhere, use cmake --install"
+  conda_environment "$CACHE/portable/agent" "$COMPILER" sysroot_linux-64=2.17
+  conda_environment "$CACHE/portable/programs" "$COMPILER" sysroot_linux-64=2.28 "${PORTABLE_LIBRARIES[@]}"
+  add_systemd_headers "$CACHE/portable/programs"
+}
