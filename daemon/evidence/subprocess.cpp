@@ -50,6 +50,8 @@ std::optional<Path> find_program(const std::string& name) {
   const std::string own_directory = Path(read_link("/proc/self/exe").value_or("")).parent_path();
   std::vector<std::string_view> directories = split(search_path ? search_path : "", ":");
   directories.insert(directories.begin(), own_directory);
+  const std::string bundled = Path(own_directory).parent_path() / "lib/ncclwatch";
+  directories.emplace_back(bundled);
   for (const Path directory : directories) {
     if (directory.is_absolute() && is_program(directory / name)) return directory / name;
   }

@@ -9,7 +9,8 @@
 
 namespace ncclwatch::evidence {
 
-// Looks beside the running program and then on PATH, unless `name` holds a slash.
+// Looks beside the running program, on PATH, and last among what a package bundles, unless `name` holds a
+// slash.
 std::optional<Path> find_program(const std::string& name);
 
 // Starts a program in a session of its own, with only these descriptors, and returns its pid. `output`
