@@ -23,7 +23,7 @@ inline constexpr int kExitCodeOfKill = 111;
 int run(const std::vector<settings::Assignment>& flags, bool kill, const std::vector<std::string>& command);
 
 int status(const Query& query);
-int show(const Query& query, const std::string& id_or_path);
+int show(const Query& query, const std::string& id_or_path, bool as_html);
 int dump(const Query& query, const std::string& job, const std::string& dump_dir);
 int analyze(const Query& query, const std::vector<std::string>& paths);
 

@@ -87,7 +87,7 @@ fs::path make_private_socket() {
   return fs::path(folder) / kSocketName;
 }
 
-Answers ask_all(const std::string& only, const boost::json::object& request) {
+Answers ask_all(const std::string& only, const boost::json::object& request, Failures failures) {
   Answers answers;
   for (const fs::path& socket : candidates(only)) {
     try {
@@ -95,15 +95,16 @@ Answers ask_all(const std::string& only, const boost::json::object& request) {
     } catch (const NoDaemon&) {
       if (!only.empty()) throw;
     } catch (const std::runtime_error& error) {
-      say(error.what());
+      if (failures == Failures::said) say(error.what());
+      answers.problems.emplace_back(error.what());
       answers.complete = false;
     }
   }
   return answers;
 }
 
-Answers status_of_all(const std::string& only) {
-  Answers answers = ask_all(only, {{"command", "status"}});
+Answers status_of_all(const std::string& only, Failures failures) {
+  Answers answers = ask_all(only, {{"command", "status"}}, failures);
   if (answers.list.empty() && answers.complete) {
     throw std::runtime_error(
         fmt::format("no daemon is running at {}, and you have no job under \"ncclwatch run\" on this node",

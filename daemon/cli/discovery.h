@@ -22,14 +22,18 @@ struct Answer {
 
 struct Answers {
   std::vector<Answer> list;
-  bool complete = true;  // No daemon that is running has failed to answer.
+  bool complete = true;               // No daemon that is running has failed to answer.
+  std::vector<std::string> problems;  // Why each of those did.
 };
 
+// Whether the problems are also written to standard error.
+enum class Failures { said, listed };
+
 // Asks the daemon at `only`, or if that is empty, the node's and each private one of this user.
-// Says so about those that fail.
-Answers ask_all(const std::string& only, const boost::json::object& request);
+Answers ask_all(const std::string& only, const boost::json::object& request,
+                Failures failures = Failures::said);
 
 // The status of each daemon. Throws std::runtime_error if none is running.
-Answers status_of_all(const std::string& only);
+Answers status_of_all(const std::string& only, Failures failures = Failures::said);
 
 }  // namespace ncclwatch::cli

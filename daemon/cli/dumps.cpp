@@ -127,13 +127,14 @@ bool try_each(const Items& items, const Action& action) {
 
 }  // namespace
 
-int show(const Query& query, const std::string& id_or_path) {
+int show(const Query& query, const std::string& id_or_path, bool as_html) {
   const std::vector<Dump> found = find_to_show(query, id_or_path);
   if (found.empty()) throw std::runtime_error(describe_absence(id_or_path));
   const Dump& newest =
       *std::ranges::max_element(found, {}, [](const Dump& one) { return one.incident.opened_at; });
-  fmt::print("{}", query.json ? model::to_json(newest.incident) + "\n"
-                              : render::full_report(newest.incident, newest.folder));
+  const auto report = as_html ? render::html_report : render::full_report;
+  fmt::print("{}",
+             query.json ? model::to_json(newest.incident) + "\n" : report(newest.incident, newest.folder));
   return EXIT_SUCCESS;
 }
 

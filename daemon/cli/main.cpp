@@ -4,17 +4,19 @@
 
 #include "daemon/cli/commands.h"
 #include "daemon/cli/output.h"
+#include "daemon/cli/top.h"
+#include "daemon/manual/attach.h"
 #include "daemon/settings/flags.h"
 
 namespace ncclwatch::cli {
 namespace {
 
-constexpr const char* kFooter = R"(Examples:
-  ncclwatch run -- torchrun --nproc-per-node 8 train.py
-  ncclwatch status
-  ncclwatch show
+constexpr const char* kFooter = R"("ncclwatch SUBCOMMAND --help" says more about each.
 
-"ncclwatch SUBCOMMAND --help" says more about each.)";
+Examples:
+  ncclwatch run -- torchrun --nproc-per-node 8 train.py
+  ncclwatch top
+  ncclwatch show --html > report.html)";
 
 constexpr const char* kRunFooter =
     R"(The node's daemon watches the job if one is running. If none is, or a flag other than
@@ -26,6 +28,39 @@ Examples:
   ncclwatch run --stall-after 30s --dump-dir /scratch/dumps -- ./train.sh
   ncclwatch run --kill -- ./train.sh)";
 
+constexpr const char* kStatusFooter =
+    R"(It asks the node's daemon (NCCLWATCH_SOCKET, if set) and those of your own runs, as top, show and
+dump do.
+
+Examples:
+  ncclwatch status
+  ncclwatch status --json | jq '.jobs[].incident')";
+
+constexpr const char* kTopFooter =
+    R"(Incidents and culprits come first. q or Ctrl-C quits; the arrows, j, k, PgUp, PgDn, Home and End
+scroll. Into a pipe, or with --json, it prints once, or --count times.
+
+Examples:
+  ncclwatch top
+  ncclwatch top --json --count 0 --interval 10s >> progress.jsonl)";
+
+constexpr const char* kShowFooter = R"(It looks in the daemons and in ./ncclwatch-dumps.
+
+Examples:
+  ncclwatch show
+  ncclwatch show 20261225T030712Z-48211 --html > report.html
+  ncclwatch show /scratch/dumps --json)";
+
+constexpr const char* kDumpFooter = R"(The job keeps running, and nothing alerts.
+
+Examples:
+  ncclwatch dump
+  ncclwatch dump 48211 --dump-dir /scratch/dumps)";
+
+constexpr const char* kAnalyzeFooter = R"(Examples:
+  ncclwatch analyze ncclwatch-dumps
+  ncclwatch analyze dumps-of-gpu-05 dumps-of-gpu-06 --json)";
+
 struct Arguments {
   Query query;
   std::vector<settings::Assignment> flags;
@@ -33,6 +68,8 @@ struct Arguments {
   bool kill = false;
   std::string subject;
   std::string dump_dir = kLocalDumpDir;
+  Refreshes refreshes;
+  bool html = false;
 };
 
 void add_run(CLI::App& app, Arguments& given) {
@@ -64,21 +101,43 @@ CLI::App* add_query(CLI::App& app, Arguments& given, const char* name, const cha
   CLI::App* command = add_report(app, given, name, description);
   command->add_option("--socket", given.query.socket, "Ask only the daemon with this --socket")
       ->type_name("PATH");
-  command->footer("It asks the node's daemon (NCCLWATCH_SOCKET, if set) and those of your own runs.");
+
   return command;
+}
+
+void add_top(CLI::App& app, Arguments& given) {
+  CLI::App* top = add_query(app, given, "top", "Watch your jobs, their ranks and incidents, live");
+  top->footer(kTopFooter);
+  top->add_option("--interval", given.refreshes.interval, "Time between refreshes")
+      ->type_name("DURATION")
+      ->capture_default_str();
+  top->add_option("--count", given.refreshes.count,
+                  "Print this many refreshes one below the other; 0 is no end")
+      ->type_name("N");
+}
+
+void add_show(CLI::App& app, Arguments& given) {
+  CLI::App* show = add_query(app, given, "show", "Print the full report of an incident");
+  show->footer(kShowFooter);
+  show->add_flag("--html", given.html, "Print one self-contained page with drawings, to attach to a ticket")
+      ->excludes("--json");
+  show->add_option("INCIDENT", given.subject,
+                   "An incident's id, or the path of a dump; the newest if left out")
+      ->type_name("");
 }
 
 void add_commands(CLI::App& app, Arguments& given) {
   add_run(app, given);
-  add_query(app, given, "status", "List your jobs, how far each rank has got, and open incidents");
-  add_query(app, given, "show", "Print the full report of an incident")
-      ->add_option("INCIDENT", given.subject,
-                   "An incident's id, or the path of a dump; the newest if left out")
-      ->type_name("");
+  add_query(app, given, "status", "List your jobs, how far each rank has got, and open incidents")
+      ->footer(kStatusFooter);
+  add_top(app, given);
+  add_show(app, given);
   CLI::App* dump = add_query(app, given, "dump", "Save the state of a job now, hung or not, and print where");
+  dump->footer(kDumpFooter);
   dump->add_option("JOB", given.subject, "A job's id or name; all of yours if left out")->type_name("");
   dump->add_option("--dump-dir", given.dump_dir, "Where to save it")->type_name("DIR")->capture_default_str();
   add_report(app, given, "analyze", "Judge saved dumps again, with no daemon")
+      ->footer(kAnalyzeFooter)
       ->add_option("PATH", given.paths, "An incident.json, its folder, or a dump directory")
       ->type_name("")
       ->required();
@@ -99,19 +158,21 @@ int start_of_command(int argc, char** argv) {
 
 int start(int argc, char** argv) {
   CLI::App app("Says which rank holds up an NCCL job, why, and what to do.", "ncclwatch");
-  app.get_formatter()->column_width(48);
+
   app.set_version_flag("--version", "ncclwatch " + std::string(settings::version()));
   app.require_subcommand(1);
   Arguments given;
   add_commands(app, given);
   app.footer(kFooter);  // Now, so that the subcommands do not inherit it.
+  manual::attach(app);
   const int command_at = start_of_command(argc, argv);
   const int parsed = std::min(command_at + 1, argc);  // With the program's name, which is required.
   if (const auto exit_code = settings::parse_arguments(app, parsed, argv)) return *exit_code;
 
   if (app.got_subcommand("run")) return run(given.flags, given.kill, {argv + command_at, argv + argc});
   if (app.got_subcommand("status")) return status(given.query);
-  if (app.got_subcommand("show")) return show(given.query, given.subject);
+  if (app.got_subcommand("top")) return top(given.query, given.refreshes);
+  if (app.got_subcommand("show")) return show(given.query, given.subject, given.html);
   if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);
   return analyze(given.query, given.paths);
 }

@@ -11,3 +11,4 @@ ncclwatch_part(main
 
 add_executable(ncclwatchd main.cpp)
 target_link_libraries(ncclwatchd PRIVATE ncclwatch_main CLI11::CLI11)
+ncclwatch_manual(ncclwatchd ncclwatchd 8)

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "daemon/main/daemon.h"
+#include "daemon/manual/attach.h"
 #include "daemon/settings/config_file.h"
 #include "daemon/settings/flags.h"
 
@@ -11,12 +12,16 @@ namespace {
 constexpr const char* kFooter = R"(A duration is a number and a unit: 500ms, 10s, 2m, 1.5h.
 Each setting is also a key of the configuration file: --stall-after is stall_after.
 
-To watch one job without root or a daemon, use: ncclwatch run -- COMMAND)";
+To watch one job without root or a daemon, use: ncclwatch run -- COMMAND
+
+Examples:
+  ncclwatchd --config /etc/ncclwatch/ncclwatch.yaml
+  ncclwatchd --config /etc/ncclwatch/ncclwatch.yaml --check-config
+  ncclwatchd --page-after 2m --web.listen-address :19628)";
 
 int start(int argc, char** argv) {
   CLI::App app("Watches the NCCL jobs on this node, and says which rank holds a job up.", "ncclwatchd");
   app.footer(kFooter);
-  app.get_formatter()->column_width(50);
   app.set_version_flag("--version", "ncclwatchd " + std::string(settings::version()));
   const CLI::Option* config = app.add_option("--config")
                                   ->description("A YAML file of settings; flags win over it")
@@ -27,6 +32,7 @@ int start(int argc, char** argv) {
   for (const settings::Option& option : settings::options()) {
     settings::add_flag_for(app, option, flags)->group("Settings");
   }
+  manual::attach(app);
   if (const auto exit_code = settings::parse_arguments(app, argc, argv)) return *exit_code;
 
   const auto load = [flags, files = config->results()] {

@@ -1,10 +1,15 @@
+#include "daemon/render/details.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "daemon/model/text.h"
 #include "daemon/render/gaps.h"
-#include "daemon/render/report.h"
+#include "daemon/render/places.h"
+#include "daemon/render/progress.h"
 #include "daemon/render/stacks.h"
 
 namespace ncclwatch::render {
@@ -16,44 +21,47 @@ using namespace model;
 constexpr std::size_t kFinishedShown = 4;
 constexpr std::size_t kPendingShown = 8;
 constexpr std::size_t kFramesShown = 24;
+constexpr std::size_t kLinesShown = 128;
+constexpr std::size_t kStacksShown = 128;
+constexpr std::size_t kSidesShown = 4;
 
 class Page {
  public:
-  explicit Page(std::string start) : text_(std::move(start)) {}
-
-  // The heading appears only if a line follows it.
-  void section(std::string heading) { heading_ = std::move(heading); }
+  void section(std::string heading) { sections_.push_back({std::move(heading)}); }
 
   template <typename... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-    if (!heading_.empty()) text_ += "\n" + printable(heading_) + "\n";
-    heading_.clear();
-    text_ += "  " + printable(fmt::format(format, std::forward<Arguments>(arguments)...)) + "\n";
+    sections_.back().lines.push_back(fmt::format(format, std::forward<Arguments>(arguments)...));
   }
 
-  const std::string& text() const { return text_; }
+  // Shortens the current section, which for a large job could fill pages.
+  void abridge() {
+    std::vector<std::string>& lines = sections_.back().lines;
+    if (lines.size() <= kLinesShown) return;
+    const std::size_t more = lines.size() - kLinesShown;
+    lines.resize(kLinesShown);
+    line("and {} more", more);
+  }
+
+  std::vector<Section> take() { return std::move(sections_); }
 
  private:
-  std::string text_;
-  std::string heading_;
+  std::vector<Section> sections_;
 };
 
 std::string locate(const Operation& operation) {
   return fmt::format("{} on {}", describe(operation), to_string(operation.comm));
 }
 
-std::string_view progress_of(const Operation& operation) {
-  if (!is_pending(operation)) return operation.gpu_observed ? "finished" : "returned";
-  if (!operation.returned_at && operation.graph_site == 0) return "in the call";
-  return operation.started_at ? "started" : "queued";
-}
-
 void add_sides(Page& page, const Verdict& verdict) {
   page.section("First difference");
   if (verdict.sides.empty()) return;
+  const std::span<const Party> sides(verdict.sides.data(), std::min(verdict.sides.size(), kSidesShown));
+  std::size_t width = 19;
+  for (const Party& side : sides) width = std::max(width, name_ranks(side.ranks).size() + 1);
   const auto row = [&](std::string_view label, const auto& cell_of) {
     std::string cells;
-    for (const Party& side : verdict.sides) cells += fmt::format("{:<19} ", cell_of(side));
+    for (const Party& side : sides) cells += fmt::format("{:<{}} ", cell_of(side), width);
     page.line("{:<10} {}", label, cells.substr(0, cells.find_last_not_of(' ') + 1));
   };
   row("", [](const Party& side) { return name_ranks(side.ranks); });
@@ -65,28 +73,36 @@ void add_sides(Page& page, const Verdict& verdict) {
   row("root/peer", [](const Party& side) {
     return side.operation.peer < 0 ? "none" : std::to_string(side.operation.peer);
   });
+  if (sides.size() < verdict.sides.size())
+    page.line("and {} more that differ", verdict.sides.size() - sides.size());
 }
 
-void add_waits(Page& page, const Verdict& verdict) {
+void add_waits(Page& page, const Incident& incident) {
+  const Verdict& verdict = incident.verdict;
   page.section("Cycle");
   for (const CycleStep& step : verdict.cycle) {
     page.line("rank {} waits for rank {} in {}", step.rank, step.waits_for, locate(step.operation));
   }
+  page.abridge();
   page.section("Waiting");
-  for (const Party& party : verdict.waiting)
-    page.line("{} in {}", name_ranks(party.ranks), locate(party.operation));
+  const bool spans_nodes = count_nodes(incident) > 1;
+  for (const Party& party : verdict.waiting) {
+    const std::string nodes = spans_nodes ? nodes_of(incident, party.ranks) : "";
+    page.line("{}{} in {}", name_ranks(party.ranks), nodes.empty() ? "" : " (" + nodes + ")",
+              is_remainder(incident, party) ? "further operations" : locate(party.operation));
+  }
+  page.abridge();
 }
 
-std::string_view name_owner(StackOwner owner) {
-  switch (owner) {
-    case StackOwner::main_thread:
-      return "main thread";
-    case StackOwner::other_thread:
-      return "another thread";
-    case StackOwner::child:
-      return "a child process";
+void add_gaps(Page& page, const Incident& incident) {
+  page.section("Not observed");
+  if (const std::string missing = describe_missing(incident); !missing.empty()) page.line("{}", missing);
+  for (const auto& [gap, holders] : gaps_in(incident)) {
+    std::string whose = holders.ranks.empty() ? "" : " of " + name_ranks(holders.ranks);
+    if (incident.nodes.size() > 1 && !holders.nodes.empty()) whose += " on " + name_nodes(holders.nodes);
+    page.line("{}{}: {}", gap.first, whose, gap.second);
   }
-  return {};
+  page.abridge();
 }
 
 void add_frames(Page& page, std::string_view language, const std::vector<std::string>& frames) {
@@ -152,26 +168,53 @@ void add_rank(Page& page, const Rank& rank, Time now) {
   add_operations(page, rank, now);
 }
 
+std::set<int> most_telling_ranks(const Incident& incident, std::size_t most) {
+  std::set<int> chosen;
+  const auto choose = [&](int rank, std::size_t limit) {
+    if (chosen.size() < limit && find_known_rank(incident, rank) != nullptr) chosen.insert(rank);
+  };
+  for (const int culprit : incident.verdict.culprits) choose(culprit, most / 2);
+  for (const Party& party : incident.verdict.waiting) {
+    if (!party.ranks.empty()) choose(party.ranks.front(), most);
+  }
+  for (const Rank& rank : incident.ranks) choose(rank.rank, most);
+  return chosen;
+}
+
 }  // namespace
 
-std::string full_report(const Incident& incident, std::string_view dump_path) {
-  const Verdict& verdict = incident.verdict;
-  Page page(summary(incident, dump_path));
-  add_sides(page, verdict);
-  add_waits(page, verdict);
+std::vector<Section> findings_of(const Incident& incident) {
+  Page page;
+  add_sides(page, incident.verdict);
+  add_waits(page, incident);
   page.section("Hardware and settings");
-  for (const std::string& note : verdict.notes) page.line("{}", note);
-  page.section("Not observed");
-  for (const auto& [gap, ranks] : gaps_in(incident)) {
-    page.line("{}{}: {}", gap.first, ranks.empty() ? "" : " of " + name_ranks(ranks), gap.second);
-  }
-  for (const StackGroup& group : group_stacks(incident.ranks, verdict.culprits)) {
+  for (const std::string& note : incident.verdict.notes) page.line("{}", note);
+  page.abridge();
+  add_gaps(page, incident);
+  return page.take();
+}
+
+std::vector<Section> stacks_of(const Incident& incident) {
+  Page page;
+  const std::vector<StackGroup> groups = group_stacks(incident);
+  for (const StackGroup& group : std::span(groups).first(std::min(groups.size(), kStacksShown))) {
     page.section(fmt::format("Stack of {}, {}", name_ranks(group.ranks), name_owner(group.owner)));
     add_frames(page, "Python", group.stack->python);
     add_frames(page, "native", group.stack->native);
   }
-  for (const Rank& rank : incident.ranks) add_rank(page, rank, incident.captured_at);
-  return page.text();
+  page.section("Other stacks");
+  if (groups.size() > kStacksShown) page.line("{} more are in incident.json", groups.size() - kStacksShown);
+  return page.take();
+}
+
+std::vector<Section> ranks_of(const Incident& incident, std::size_t most) {
+  Page page;
+  const std::set<int> shown = most_telling_ranks(incident, most);
+  for (const int rank : shown) add_rank(page, *find_known_rank(incident, rank), incident.captured_at);
+  page.section("Other ranks");
+  if (const std::size_t more = known_ranks(incident).size() - shown.size(); more > 0)
+    page.line("{} more are in incident.json", more);
+  return page.take();
 }
 
 }  // namespace ncclwatch::render

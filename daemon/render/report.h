@@ -5,7 +5,8 @@
 
 #include "daemon/model/incident.h"
 
-// An incident as text that is safe for a terminal. `dump_path` is where it is stored, if anywhere.
+// An incident as text that is safe for a terminal, or as a page.
+// `dump_path` is where it is stored, if anywhere.
 namespace ncclwatch::render {
 
 // One line, without its end, for logs and lists.
@@ -14,7 +15,10 @@ std::string headline(const model::Incident& incident);
 // At most ten lines: enough to act on.
 std::string summary(const model::Incident& incident, std::string_view dump_path);
 
-// The summary, then the details: the cycle or the differing operations, stacks and every rank.
+// The summary, then the details: the cycle or the differing operations, stacks and the ranks.
 std::string full_report(const model::Incident& incident, std::string_view dump_path);
+
+// One page that needs no other file, runs no script and makes no request.
+std::string html_report(const model::Incident& incident, std::string_view dump_path);
 
 }  // namespace ncclwatch::render

@@ -4,6 +4,8 @@
 #include <map>
 #include <tuple>
 
+#include "daemon/render/places.h"
+
 namespace ncclwatch::render {
 namespace {
 
@@ -37,10 +39,11 @@ std::string without_parameters(std::string frame) {
 
 }  // namespace
 
-std::vector<StackGroup> group_stacks(const std::vector<model::Rank>& ranks, const std::vector<int>& first) {
+std::vector<StackGroup> group_stacks(const model::Incident& incident) {
   using Frames = std::vector<std::string>;
   std::map<std::tuple<StackOwner, Frames, Frames>, StackGroup> by_frames;
-  for (const model::Rank& rank : ranks) {
+  for (const model::Rank* known : known_ranks(incident)) {
+    const model::Rank& rank = *known;
     if (!rank.evidence) continue;
     for (const model::Stack& stack : rank.evidence->stacks) {
       if (stack.python.empty() && stack.native.empty()) continue;
@@ -50,15 +53,29 @@ std::vector<StackGroup> group_stacks(const std::vector<model::Rank>& ranks, cons
       if (group.ranks.empty() || group.ranks.back() != rank.rank) group.ranks.push_back(rank.rank);
       group.owner = owner;
       group.stack = &stack;
+      group.is_blamed |= std::ranges::binary_search(incident.verdict.culprits, rank.rank);
     }
   }
   std::vector<StackGroup> groups;
   groups.reserve(by_frames.size());
   for (auto& [frames, group] : by_frames) groups.push_back(std::move(group));
-  std::ranges::stable_partition(groups, [&first](const StackGroup& group) {
-    return std::ranges::find_first_of(group.ranks, first) != group.ranks.end();
+  std::ranges::sort(groups, {}, [](const StackGroup& group) {
+    return std::tuple(!group.is_blamed, group.owner, -std::ssize(group.ranks), group.ranks.front(),
+                      group.stack->tid);
   });
   return groups;
+}
+
+std::string_view name_owner(StackOwner owner) {
+  switch (owner) {
+    case StackOwner::main_thread:
+      return "main thread";
+    case StackOwner::other_thread:
+      return "another thread";
+    case StackOwner::child:
+      return "a child process";
+  }
+  return {};
 }
 
 bool has_own_code(const model::Stack& stack) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/model/snapshot.h"
+#include "daemon/model/incident.h"
 
 namespace ncclwatch::render {
 
@@ -14,10 +14,14 @@ struct StackGroup {
   std::vector<int> ranks;
   StackOwner owner = StackOwner::main_thread;
   const model::Stack* stack = nullptr;
+  bool is_blamed = false;
 };
 
-// Identical stacks once; those of `first` ranks come first, and main threads before others.
-std::vector<StackGroup> group_stacks(const std::vector<model::Rank>& ranks, const std::vector<int>& first);
+// Identical stacks once: the culprits' first, main threads before others, common ones before rare.
+std::vector<StackGroup> group_stacks(const model::Incident& incident);
+
+// "main thread"
+std::string_view name_owner(StackOwner owner);
 
 // Whether it has Python code that is the user's, and not only a library's.
 bool has_own_code(const model::Stack& stack);

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <boost/json/value.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/cli/discovery.h"
+
+// What `status` and `top` both say about daemons' replies. All text is safe for a terminal.
+namespace ncclwatch::cli {
+
+// A field as text; "-" if it is null, or the daemon is too old to have it.
+std::string shown(const boost::json::value& object, std::string_view name);
+
+// "job 48211 (llama-sft): 4 of 4 ranks here, uid 1000"
+std::string describe_job(const boost::json::value& job);
+
+// "critical host_stuck: rank 3 has not called AllGather"
+std::string describe_incident(const boost::json::value& incident);
+
+// One line for each thing that cannot be seen of a job's ranks.
+std::vector<std::string> describe_gaps(const boost::json::value& job);
+
+// Of a rank.
+std::string gpu_of(const boost::json::value& rank);
+std::string time_since_progress(const boost::json::value& rank);
+std::string activity_of(const boost::json::value& rank);
+
+// {"daemons": [...], "jobs": [...]}
+boost::json::object merge_status(const std::vector<Answer>& answers);
+
+}  // namespace ncclwatch::cli

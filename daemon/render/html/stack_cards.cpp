@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "daemon/model/text.h"
+#include "daemon/render/html/parts.h"
+#include "daemon/render/stacks.h"
+
+namespace ncclwatch::render {
+namespace {
+
+using namespace model;
+
+constexpr std::size_t kMostCards = 12;
+constexpr std::size_t kFramesInView = 10;
+
+Markup draw_frames(const char* language, const std::vector<std::string>& frames, const std::string& telling) {
+  if (frames.empty()) return {};
+  Markup in_view;
+  Markup folded;
+  for (std::size_t at = 0; at < frames.size(); ++at) {
+    (at < kFramesInView ? in_view : folded) +=
+        markup(R"(<li class="{}">{}</li>)", frames[at] == telling ? "telling" : "", frames[at]);
+  }
+  Markup drawn = markup("<h4>{}</h4><ul>{}</ul>", language, in_view);
+  if (!folded.empty()) {
+    drawn += markup("<details><summary>{} more</summary><ul>{}</ul></details>", frames.size() - kFramesInView,
+                    folded);
+  }
+  return drawn;
+}
+
+Markup draw_card(const StackGroup& group, const Verdict& verdict) {
+  // A stack that innocent ranks have too does not mark them.
+  const bool is_culprits = std::ranges::includes(verdict.culprits, group.ranks);
+  const Markup mark =
+      is_culprits ? markup(R"(<span class="tag">{}</span>)", culprit_mark(verdict.kind)) : Markup();
+  const std::string telling = telling_frame(*group.stack);
+  return markup("<article class=\"{}\">{}<h3>{}, <span>{}</span></h3><p>{}</p>{}{}</article>\n",
+                is_culprits ? "culprit" : "", mark, name_ranks(group.ranks), name_owner(group.owner), telling,
+                draw_frames("Python", group.stack->python, telling),
+                draw_frames("native", group.stack->native, telling));
+}
+
+}  // namespace
+
+Markup draw_stacks(const Incident& incident) {
+  const std::vector<StackGroup> groups = group_stacks(incident);
+  Markup cards;
+  std::size_t shown = 0;
+  for (const StackGroup& group : groups) {
+    // The culprits leave room for stacks to compare theirs with.
+    if (shown >= (group.is_blamed && groups.size() > kMostCards ? kMostCards / 2 : kMostCards)) continue;
+    cards += draw_card(group, incident.verdict);
+    ++shown;
+  }
+  std::string note =
+      groups.empty() ? "No stack was read." : "Identical stacks are shown once, innermost frame first.";
+  if (shown < groups.size()) note += fmt::format(" {} more are in incident.json.", groups.size() - shown);
+  return markup(R"(<section id="stacks"><h2>Stacks</h2><div class="cards">
+{}</div><p class="note">{}</p></section>
+)",
+                cards, note);
+}
+
+}  // namespace ncclwatch::render

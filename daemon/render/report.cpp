@@ -1,0 +1,41 @@
+#include "daemon/render/report.h"
+
+#include <fmt/core.h>
+
+#include "daemon/model/text.h"
+#include "daemon/render/details.h"
+#include "daemon/render/summary.h"
+
+namespace ncclwatch::render {
+namespace {
+
+using model::printable;
+
+// More than any one node has.
+constexpr std::size_t kMostRanksShown = 128;
+
+std::string lay_out(const std::vector<Section>& sections) {
+  std::string text;
+  for (const Section& section : sections) {
+    if (!section.lines.empty()) text += "\n" + printable(section.heading) + "\n";
+    for (const std::string& line : section.lines) text += "  " + printable(line) + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string summary(const model::Incident& incident, std::string_view dump_path) {
+  std::string text;
+  for (const SummaryLine& line : summary_lines(incident, dump_path)) {
+    text += fmt::format("{:<8} {}\n", line.label, printable(line.content));
+  }
+  return text;
+}
+
+std::string full_report(const model::Incident& incident, std::string_view dump_path) {
+  return summary(incident, dump_path) + lay_out(findings_of(incident)) + lay_out(stacks_of(incident)) +
+         lay_out(ranks_of(incident, kMostRanksShown));
+}
+
+}  // namespace ncclwatch::render
