@@ -21,6 +21,60 @@ bool is_beyond_the_listed(const Rank& rank, CommId comm, const Channel& channel,
          });
 }
 
+const Launch* unfinished_launch_at(const JobIndex& index, const Rank& rank, CommId comm,
+                                   const Channel& channel, std::uint64_t seq) {
+  for (const Launch& launch : index.unfinished(rank)) {
+    for (const Operation& own : launch.operations) {
+      if (own.seq == seq && own.comm == comm && channel_of(own) == channel) return &launch;
+    }
+  }
+  return nullptr;
+}
+
+std::optional<Due> due_from(const JobIndex& index, const Member& member, NodeKind kind,
+                            const Operation& operation, const Channel& channel) {
+  const Rank& rank = *member.rank;
+  const Due host{NodeKind::host, &rank};
+  const Due departed{NodeKind::departed, &rank};
+  const bool has_left = departure_from(rank, operation.comm).has_value();
+  if (!has_left && is_blind_to(rank, operation)) return Due{NodeKind::unseen};
+  if (is_teardown(operation.type)) return has_left ? std::nullopt : std::optional(host);
+  if (operation.type == OpType::WaitSignal) return has_left ? departed : host;
+
+  const Position position = position_in(*member.view, channel);
+  const bool issued = position.issued >= operation.seq || makes_its_own_communicator(operation.type);
+  if (!issued) return has_left ? departed : host;
+  if (member.view->state == CommState::aborted || member.view->state == CommState::failed) return departed;
+
+  const Launch* launch = unfinished_launch_at(index, rank, operation.comm, channel, operation.seq);
+  if (launch == nullptr) {
+    const bool is_done = position.completed >= operation.seq ||
+                         !is_beyond_the_listed(rank, operation.comm, channel, operation.seq);
+    if (is_done || kind == NodeKind::handshake) return std::nullopt;
+    return rank.exited_at ? departed : host;
+  }
+  if (rank.exited_at) return departed;
+  if (kind == NodeKind::handshake) return is_stopped(rank) ? std::optional(host) : std::nullopt;
+  if (launch->is_running()) return std::nullopt;
+  return Due{NodeKind::begin, &rank, launch};
+}
+
+// A rank that has not called Init has not said which communicator it is due in. It is known only
+// if the communicator needs every rank that is not in it yet.
+void add_joiners(const JobIndex& index, CommId comm, int absent, std::vector<Due>& dues) {
+  const Job& job = index.job();
+  const int job_size = std::max(job.info.world_size, static_cast<int>(job.ranks.size()));
+  if (absent < job_size - static_cast<int>(index.members(comm).size())) {
+    dues.push_back({NodeKind::joining});
+    return;
+  }
+  for (const Rank& rank : job.ranks) {
+    if (find_communicator(rank, comm) == nullptr) {
+      dues.push_back({rank.exited_at ? NodeKind::departed : NodeKind::host, &rank});
+    }
+  }
+}
+
 }  // namespace
 
 bool is_blind_to(const Rank& rank, const Operation& operation) {
@@ -46,16 +100,16 @@ Counterparts counterparts_of(const JobIndex& index, const Rank& rank, const Oper
                             (lane == Lane::one_sided && operation.type != OpType::WaitSignal);
   if (own == nullptr || needs_nobody) return found;
 
-  const Members& members = index.members(operation.comm);
+  const Members members = index.members(operation.comm);
   if (lane == Lane::collective || lane == Lane::host_call) {
-    for (const auto& [number, member] : members) found.members.push_back(member);
+    found.members = members;
     found.unseen = own->size - static_cast<int>(members.size());
     return found;
   }
   found.channel.lane = lane == Lane::send ? Lane::recv : Lane::send;
   found.channel.key = own->rank;
-  if (const auto peer = members.find(operation.peer); peer != members.end()) {
-    found.members.push_back(peer->second);
+  if (const Member* peer = find_member(members, operation.peer)) {
+    found.members = {peer, 1};
   } else {
     found.unseen = 1;
   }
@@ -67,7 +121,7 @@ Time last_arrival(const JobIndex& index, const Rank& rank, const Operation& oper
   const Counterparts counterparts = counterparts_of(index, rank, operation);
   Time latest = Time::min();
   for (const Member& member : counterparts.members) {
-    if (root_only && member.view->rank != operation.peer) continue;
+    if (root_only && member.number != operation.peer) continue;
     if (is_teardown(operation.type))
       latest = std::max(latest, departure_from(*member.rank, operation.comm).value_or(latest));
     for (const Operation& theirs : member.rank->operations) {
@@ -82,84 +136,30 @@ Time last_arrival(const JobIndex& index, const Rank& rank, const Operation& oper
   return latest;
 }
 
-Attendance::Attendance(const JobIndex& index) : index_(index) {
-  for (const Rank& rank : index.job().ranks) {
-    for (const Launch& launch : index.unfinished(rank)) {
-      for (const Operation& operation : launch.operations) {
-        launches_[{&rank, operation.comm, channel_of(operation), operation.seq}] = &launch;
-      }
-    }
-  }
-}
-
-std::vector<Due> Attendance::dues_for(NodeKind kind, const Rank& rank, const Operation& operation) const {
-  const Counterparts counterparts = counterparts_of(index_, rank, operation);
+std::vector<Due> dues_for(const JobIndex& index, NodeKind kind, const Rank& rank,
+                          const Operation& operation) {
+  const Counterparts counterparts = counterparts_of(index, rank, operation);
   std::vector<Due> dues;
   std::vector<Due> left_while_waiting;
   for (const Member& member : counterparts.members) {
-    const std::optional<Due> due = due_from(member, kind, operation, counterparts.channel);
+    const std::optional<Due> due = due_from(index, member, kind, operation, counterparts.channel);
     if (!due) continue;
     // Until the root arrives, no other member is sure to be needed.
-    if (has_root(operation) && member.view->rank == operation.peer) return {*due};
+    if (has_root(operation) && member.number == operation.peer) return {*due};
     const bool had_issued = position_in(*member.view, counterparts.channel).issued >= operation.seq &&
                             member.view->state != CommState::failed;
     (due->kind == NodeKind::departed && had_issued ? left_while_waiting : dues).push_back(*due);
   }
   // While others have yet to arrive, one that left after issuing the operation was only a waiter.
   if (dues.empty()) dues = left_while_waiting;
-  if (has_root(operation) && !index_.members(operation.comm).contains(operation.peer)) {
+  if (has_root(operation) && find_member(index.members(operation.comm), operation.peer) == nullptr) {
     return {{NodeKind::unseen}};
   }
   if (counterparts.unseen > 0 && makes_its_own_communicator(operation.type)) {
-    add_joiners(operation.comm, counterparts.unseen, dues);
+    add_joiners(index, operation.comm, counterparts.unseen, dues);
   }
   if (counterparts.unseen > 0 && dues.empty()) dues.push_back({NodeKind::unseen});
   return dues;
-}
-
-std::optional<Due> Attendance::due_from(const Member& member, NodeKind kind, const Operation& operation,
-                                        const Channel& channel) const {
-  const Rank& rank = *member.rank;
-  const Due host{NodeKind::host, &rank};
-  const Due departed{NodeKind::departed, &rank};
-  const bool has_left = departure_from(rank, operation.comm).has_value();
-  if (!has_left && is_blind_to(rank, operation)) return Due{NodeKind::unseen};
-  if (is_teardown(operation.type)) return has_left ? std::nullopt : std::optional(host);
-  if (operation.type == OpType::WaitSignal) return has_left ? departed : host;
-
-  const Position position = position_in(*member.view, channel);
-  const bool issued = position.issued >= operation.seq || makes_its_own_communicator(operation.type);
-  if (!issued) return has_left ? departed : host;
-  if (member.view->state == CommState::aborted || member.view->state == CommState::failed) return departed;
-
-  const auto found = launches_.find({&rank, operation.comm, channel, operation.seq});
-  const Launch* launch = found != launches_.end() ? found->second : nullptr;
-  if (launch == nullptr) {
-    const bool is_done = position.completed >= operation.seq ||
-                         !is_beyond_the_listed(rank, operation.comm, channel, operation.seq);
-    if (is_done || kind == NodeKind::handshake) return std::nullopt;
-    return rank.exited_at ? departed : host;
-  }
-  if (rank.exited_at) return departed;
-  if (kind == NodeKind::handshake) return is_stopped(rank) ? std::optional(host) : std::nullopt;
-  if (launch->is_running()) return std::nullopt;
-  return Due{NodeKind::begin, &rank, launch};
-}
-
-// A rank that has not called Init has not said which communicator it is due in. It is known only
-// if the communicator needs every rank that is not in it yet.
-void Attendance::add_joiners(CommId comm, int absent, std::vector<Due>& dues) const {
-  const Job& job = index_.job();
-  const int job_size = std::max(job.info.world_size, static_cast<int>(job.ranks.size()));
-  if (absent < job_size - static_cast<int>(index_.members(comm).size())) {
-    dues.push_back({NodeKind::joining});
-    return;
-  }
-  for (const Rank& rank : job.ranks) {
-    if (find_communicator(rank, comm) == nullptr) {
-      dues.push_back({rank.exited_at ? NodeKind::departed : NodeKind::host, &rank});
-    }
-  }
 }
 
 }  // namespace ncclwatch::diagnose

@@ -12,7 +12,7 @@ bool is_blind_to(const Rank& rank, const Operation& operation);
 std::optional<Time> departure_from(const Rank& rank, CommId comm);
 
 struct Counterparts {
-  std::vector<Member> members;
+  Members members;
   Channel channel;  // Where they count the matching operation.
   int unseen = 0;   // Further members, which the snapshot does not show.
 };
@@ -32,20 +32,7 @@ struct Due {
   const Launch* launch = nullptr;
 };
 
-class Attendance {
- public:
-  explicit Attendance(const JobIndex& index);
-
-  // For a `meeting` or a `handshake`. Empty once all have arrived.
-  std::vector<Due> dues_for(NodeKind kind, const Rank& rank, const Operation& operation) const;
-
- private:
-  std::optional<Due> due_from(const Member& member, NodeKind kind, const Operation& operation,
-                              const Channel& channel) const;
-  void add_joiners(CommId comm, int absent, std::vector<Due>& dues) const;
-
-  const JobIndex& index_;
-  std::map<std::tuple<const Rank*, CommId, Channel, std::uint64_t>, const Launch*> launches_;
-};
+// For a `meeting` or a `handshake`. Empty once all have arrived.
+std::vector<Due> dues_for(const JobIndex& index, NodeKind kind, const Rank& rank, const Operation& operation);
 
 }  // namespace ncclwatch::diagnose

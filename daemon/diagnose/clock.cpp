@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "daemon/diagnose/pattern.h"
-
 namespace ncclwatch::diagnose {
 namespace {
 
@@ -11,10 +9,6 @@ namespace {
 constexpr Duration kEvidenceGrace = std::chrono::milliseconds(1500);
 constexpr int kCeilingFactor = 5;
 constexpr int kRecoveredWaitFactor = 3;
-
-bool lacks_evidence(const Rank& rank) {
-  return !rank.exited_at && (!rank.evidence || rank.evidence->window == Duration::zero());
-}
 
 }  // namespace
 
@@ -38,9 +32,7 @@ std::optional<Severity> severity_of(const Inquiry& inquiry, const Node& end, Tim
   const Duration stall_after = policy.stall_after;
   const Duration waited = inquiry.now - end.waited_since;
   if (waited < stall_after) return std::nullopt;
-  if (waited < stall_after + kEvidenceGrace && std::ranges::any_of(inquiry.job.ranks, lacks_evidence)) {
-    return std::nullopt;
-  }
+  if (waited < stall_after + kEvidenceGrace && inquiry.lacks_evidence) return std::nullopt;
 
   if (sign == Sign::strong) return Severity::info;
   if (inquiry.now - restarted(inquiry, since, ranks, Sign::strong) >= ceiling_of(policy)) {
@@ -57,20 +49,16 @@ std::optional<Severity> severity_of(const Inquiry& inquiry, const Node& end, Tim
   return Severity::info;
 }
 
-Verdict verdict_on(const Inquiry& inquiry, const NodeIds& ends, Kind kind, Severity severity, Time since) {
-  Verdict verdict{.kind = kind, .severity = severity, .since = since};
-  verdict.operation = *inquiry.graph[ends.front()].operation;
-  verdict.waiting = parties_waiting_for(inquiry.graph, ends);
-  if (!verdict.waiting.empty()) {
-    const Party& nearest = verdict.waiting.front();
-    verdict.after_startup =
-        has_pattern_before(*find_rank(inquiry.job.ranks, nearest.ranks.front()), nearest.operation.launch);
-  }
-  return verdict;
+Finding verdict_on(const Inquiry& inquiry, const NodeIds& ends, Kind kind, Severity severity, Time since) {
+  return {{.kind = kind,
+           .severity = severity,
+           .operation = *inquiry.graph[ends.front()].operation,
+           .since = since},
+          ends};
 }
 
-Verdict lately_moving(const Inquiry& inquiry, const NodeIds& ends, const std::vector<int>& ranks) {
-  Verdict verdict =
+Finding lately_moving(const Inquiry& inquiry, const NodeIds& ends, const std::vector<int>& ranks) {
+  Finding verdict =
       verdict_on(inquiry, ends, Kind::waiting, Severity::info, inquiry.graph[ends.front()].waited_since);
   verdict.culprits = ranks;
   verdict.summary = fmt::format("{} made progress within the last {}", ranks_that(ranks, "has", "have"),

@@ -15,10 +15,29 @@ using namespace model;
 // How long a state must last, as seen by the ranks' pollers, to be more than a passing moment.
 inline constexpr Duration kConfirm = std::chrono::milliseconds(500);
 
-inline std::vector<int> ascending(std::vector<int> ranks) {
-  std::ranges::sort(ranks);
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  return ranks;
+template <typename Value>
+std::vector<Value> ascending(std::vector<Value> values) {
+  if (!std::ranges::is_sorted(values)) std::ranges::sort(values);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  return values;
+}
+
+// Those of one age keep their order.
+template <typename Value>
+std::vector<Value> oldest_first(std::vector<std::pair<Time, Value>> dated) {
+  std::ranges::stable_sort(dated, {}, &std::pair<Time, Value>::first);
+  std::vector<Value> values;
+  values.reserve(dated.size());
+  for (const auto& [time, value] : dated) values.push_back(value);
+  return values;
+}
+
+inline bool sees_all_ranks(const Job& job) {
+  return std::ssize(job.ranks) >= job.info.world_size;
+}
+
+inline std::string name_gpu(const Rank& rank) {
+  return rank.gpu.uuid.empty() ? std::to_string(rank.gpu.index) : rank.gpu.uuid;
 }
 
 // "rank 1 has" or "ranks 1-2 have".

@@ -156,7 +156,7 @@ void judge(const Inquiry& inquiry, const NodeIds& knot, Certainty certainty, Fin
         lately_moving(inquiry, launches, excused.empty() ? ranks : ascending(excused)));
     return;
   }
-  Verdict verdict =
+  Finding verdict =
       verdict_on(inquiry, launches, Kind::deadlock, *severity, sign == Sign::none ? moved : since);
   verdict.proven = proven;
   word(inquiry, knot, certainty, blocked, verdict);

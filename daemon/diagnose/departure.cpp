@@ -18,35 +18,66 @@ struct Leaver {
   Time left_at;
 };
 
-// A waiter's poller must have seen the operation still unfinished well after the rank left: its
-// part may have been done, and a launcher that is ending the job takes the waiters too.
-bool is_confirmed(const Inquiry& inquiry, const Node& meeting, Time left_at) {
-  return std::ranges::any_of(meeting.waiters, [&](NodeId id) {
-    const Node& waiter = inquiry.graph[id];
-    const Time since = std::max(left_at, waiter.since);
+// The latest that a rank can have left, for the meeting to be known to wait in vain. A waiter's
+// poller must have seen the operation still unfinished well after that: the rank's part may have been
+// done, and a launcher that is ending the job takes the waiters too.
+Time confirmed_until(const Inquiry& inquiry, const Node& meeting) {
+  Time until = Time::min();
+  for (const Edge& edge : meeting.waiters) {
+    const Node& waiter = inquiry.graph[edge.to];
     const Time seen = waiter.launch->in_call() ? inquiry.now : waiter.rank->observed_at;
-    return seen - since >= kConfirm || inquiry.now - since >= inquiry.policy.stall_after;
-  });
+    const Time limit = std::max(seen - kConfirm, inquiry.now - inquiry.policy.stall_after);
+    if (waiter.since <= limit) until = std::max(until, limit);
+  }
+  return until;
 }
 
-// Those that `leaver` was itself waiting for, and that had left before it.
-std::vector<Leaver> causes_of(const Inquiry& inquiry, const Leaver& leaver) {
-  std::vector<Leaver> causes;
-  for (const Operation& operation : leaver.rank->operations) {
-    // An abort ends operations that never got their partner.
-    const Communicator* view = find_communicator(*leaver.rank, operation.comm);
-    if (!is_pending(operation) && (view == nullptr || view->state != CommState::aborted)) continue;
-    const Counterparts counterparts = counterparts_of(inquiry.index, *leaver.rank, operation);
-    for (const Member& member : counterparts.members) {
-      const auto left_at = departure_from(*member.rank, operation.comm);
-      if (left_at && *left_at < leaver.left_at && !is_teardown(operation.type) &&
-          position_in(*member.view, counterparts.channel).issued < operation.seq) {
-        causes.push_back({member.rank, &operation, *left_at});
+// Follows leavers to those that they were themselves waiting for, and that had left before them.
+class Causes {
+ public:
+  explicit Causes(const JobIndex& index) : index_(index) {}
+
+  // Returns whether `leaver` has any. Each is handed out once for an operation, however many wait in it.
+  bool add(const Leaver& leaver, std::vector<Leaver>& found) {
+    bool has_any = false;
+    for (const Operation& operation : leaver.rank->operations) {
+      // An abort ends operations that never got their partner.
+      const Communicator* view = find_communicator(*leaver.rank, operation.comm);
+      const bool was_aborted = view != nullptr && view->state == CommState::aborted;
+      if ((!is_pending(operation) && !was_aborted) || is_teardown(operation.type)) continue;
+      auto& [absent, handed_out] = absent_from(*leaver.rank, operation);
+      has_any |= !absent.empty() && absent.front().left_at < leaver.left_at;
+      while (handed_out < absent.size() && absent[handed_out].left_at < leaver.left_at) {
+        found.push_back(absent[handed_out++]);
       }
     }
+    return has_any;
   }
-  return causes;
-}
+
+ private:
+  struct Absent {
+    std::vector<Leaver> leavers;  // The earliest first.
+    std::size_t handed_out = 0;
+  };
+
+  Absent& absent_from(const Rank& rank, const Operation& operation) {
+    const Counterparts all = counterparts_of(index_, rank, operation);
+    const auto [entry, is_new] = absent_.try_emplace({all.members.data(), all.channel, operation.seq});
+    if (!is_new) return entry->second;
+    std::vector<Leaver>& leavers = entry->second.leavers;
+    for (const Member& member : all.members) {
+      const auto left_at = departure_from(*member.rank, operation.comm);
+      if (left_at && position_in(*member.view, all.channel).issued < operation.seq) {
+        leavers.push_back({member.rank, &operation, *left_at});
+      }
+    }
+    std::ranges::stable_sort(leavers, {}, &Leaver::left_at);
+    return entry->second;
+  }
+
+  const JobIndex& index_;
+  std::map<std::tuple<const Member*, Channel, std::uint64_t>, Absent> absent_;
+};
 
 // Nothing for a rank that is still running, or whose exit was not observed.
 std::pair<std::optional<int>, std::optional<int>> manner_of(const Rank& rank) {
@@ -57,18 +88,15 @@ std::pair<std::optional<int>, std::optional<int>> manner_of(const Rank& rank) {
 std::vector<Leaver> first_to_leave(const Inquiry& inquiry, std::vector<Leaver> leavers) {
   std::vector<Leaver> first;
   std::set<const Rank*> seen;
+  Causes causes(inquiry.index);
   while (!leavers.empty()) {
     const Leaver leaver = leavers.back();
     leavers.pop_back();
-    if (!seen.insert(leaver.rank).second) continue;
-    const std::vector<Leaver> causes = causes_of(inquiry, leaver);
-    if (causes.empty()) first.push_back(leaver);
-    leavers.insert(leavers.end(), causes.begin(), causes.end());
+    if (seen.insert(leaver.rank).second && !causes.add(leaver, leavers)) first.push_back(leaver);
   }
   if (first.empty()) return first;
   std::ranges::sort(first, {}, &Leaver::left_at);
   // A rank that never called NCCL cannot have been brought down through it.
-
   std::erase_if(first, [earliest = first.front()](const Leaver& each) {
     const bool together =
         each.left_at - earliest.left_at <= kTogether && manner_of(*each.rank) == manner_of(*earliest.rank);
@@ -130,12 +158,15 @@ Wording word_departure(const Leaver& leaver) {
 void find_departure(const Inquiry& inquiry, Findings& findings) {
   NodeIds ends;
   std::vector<Leaver> leavers;
+  std::unordered_map<NodeId, Time> confirmed;
   for (const NodeId id : ends_of(inquiry.graph, NodeKind::departed)) {
     const Node& end = inquiry.graph[id];
-    for (const NodeId waiter : end.waiters) {
-      const Node& meeting = inquiry.graph[waiter];
+    for (const Edge& waiter : end.waiters) {
+      const Node& meeting = inquiry.graph[waiter.to];
       const Time left_at = *departure_from(*end.rank, meeting.operation->comm);
-      if (!is_confirmed(inquiry, meeting, left_at)) continue;
+      const auto [until, is_new] = confirmed.try_emplace(waiter.to);
+      if (is_new) until->second = confirmed_until(inquiry, meeting);
+      if (left_at > until->second) continue;
       ends.push_back(id);
       leavers.push_back({end.rank, meeting.operation, left_at});
       break;
@@ -147,7 +178,7 @@ void find_departure(const Inquiry& inquiry, Findings& findings) {
   const Leaver& first = leavers.front();
   const Communicator* view = find_communicator(*first.rank, first.missed->comm);
   const bool failed = view != nullptr && view->state == CommState::failed;
-  Verdict verdict = verdict_on(inquiry, ends, failed ? Kind::init_stuck : Kind::rank_gone, Severity::critical,
+  Finding verdict = verdict_on(inquiry, ends, failed ? Kind::init_stuck : Kind::rank_gone, Severity::critical,
                                std::max(first.left_at, inquiry.graph[ends.front()].since));
   for (const Leaver& leaver : leavers) verdict.culprits.push_back(leaver.rank->rank);
   verdict.culprits = ascending(verdict.culprits);
@@ -158,8 +189,8 @@ void find_departure(const Inquiry& inquiry, Findings& findings) {
   verdict.summary = fmt::format("rank {} {}, and others wait for it in {}", first.rank->rank, wording.how,
                                 describe(*first.missed));
   verdict.proof =
-      fmt::format("it was the first to leave, {} ago, and that operation cannot finish without it",
-                  approximate(inquiry.now - first.left_at));
+      fmt::format("it was the first {}to leave, {} ago, and that operation cannot finish without it",
+                  sees_all_ranks(inquiry.job) ? "" : "in sight ", approximate(inquiry.now - first.left_at));
   verdict.next_step = wording.next_step;
   findings.verdicts.push_back(std::move(verdict));
 }

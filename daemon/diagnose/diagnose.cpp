@@ -2,6 +2,8 @@
 
 #include "daemon/diagnose/activity.h"
 #include "daemon/diagnose/clock.h"
+#include "daemon/diagnose/pattern.h"
+#include "daemon/diagnose/unseen.h"
 
 namespace ncclwatch::diagnose {
 namespace {
@@ -29,7 +31,7 @@ void report_suspension(const Inquiry& inquiry, Findings& findings) {
   verdict.summary = "the whole job is stopped or frozen";
   verdict.no_rank_at_fault = true;
   verdict.next_step = "nothing; the clock restarts when the job resumes";
-  findings.verdicts.push_back(std::move(verdict));
+  findings.verdicts.push_back({std::move(verdict)});
 }
 
 Findings apply_rules(const Inquiry& inquiry) {
@@ -49,12 +51,13 @@ Findings apply_rules(const Inquiry& inquiry) {
   find_deadlock(inquiry, findings);
   find_stuck_ranks(inquiry, findings);
   find_stuck_transport(inquiry, findings);
+  find_unseen(inquiry, findings);
   find_silence(inquiry, findings);
   return findings;
 }
 
 // One with proof; then a fault before a healthy wait; then the kind that is more often the cause.
-std::optional<Verdict> best_of(std::vector<Verdict> verdicts) {
+std::optional<Finding> best_of(std::vector<Finding> verdicts) {
   // A rank seen at work explains a wait better than ranks that cannot be seen.
   if (std::ranges::find(verdicts, Kind::waiting, &Verdict::kind) != verdicts.end()) {
     std::erase_if(verdicts, [](const Verdict& verdict) { return verdict.kind == Kind::unknown; });
@@ -65,8 +68,32 @@ std::optional<Verdict> best_of(std::vector<Verdict> verdicts) {
     return std::tuple(!is_proof, verdict.severity == Severity::info, verdict.kind, verdict.since);
   });
   if (best == verdicts.end()) return std::nullopt;
-  best->severity = std::ranges::max(verdicts, {}, &Verdict::severity).severity;
+  best->severity = std::ranges::max_element(verdicts, {}, &Verdict::severity)->severity;
   return std::move(*best);
+}
+
+Verdict complete(const Inquiry& inquiry, Finding finding) {
+  const NodeIds ends = std::move(finding.ends);
+  Verdict verdict = std::move(static_cast<Verdict&>(finding));
+  verdict.waiting = parties_waiting_for(inquiry.index, inquiry.graph, ends);
+  if (!verdict.waiting.empty()) {
+    const Party& nearest = verdict.waiting.front();
+    verdict.after_startup =
+        has_pattern_before(*find_rank(inquiry.job.ranks, nearest.ranks.front()), nearest.operation.launch);
+  }
+  add_notes(inquiry.job, verdict);
+  if (verdict.no_rank_at_fault) verdict.summary += "; no rank is at fault";
+  return verdict;
+}
+
+bool lacks_evidence(const Rank& rank) {
+  return !rank.exited_at && (!rank.evidence || rank.evidence->window == Duration::zero());
+}
+
+bool may_be_stalled(const Rank& rank, Time limit) {
+  return !has_finished_all(rank) && std::ranges::any_of(rank.operations, [limit](const Operation& each) {
+    return each.entered_at <= limit && !each.completed_at;
+  });
 }
 
 }  // namespace
@@ -77,11 +104,12 @@ std::optional<Verdict> diagnose(const Job& job, const Policy& policy, const Hist
   const JobIndex index(job);
   const std::vector<const Launch*> stalled = index.stalled(now, std::min(kConfirm, own_policy.stall_after));
   const WaitGraph graph = build_wait_graph(index, stalled, now);
-  Findings findings = apply_rules({job, own_policy, history, now, index, stalled, graph});
+  const Inquiry inquiry{job,   own_policy, history, now,
+                        index, stalled,    graph,   std::ranges::any_of(job.ranks, lacks_evidence)};
+  Findings findings = apply_rules(inquiry);
 
-  std::optional<Verdict> verdict = best_of(std::move(findings.verdicts));
-  if (verdict) add_notes(job, *verdict);
-  if (verdict && verdict->no_rank_at_fault) verdict->summary += "; no rank is at fault";
+  std::optional<Verdict> verdict;
+  if (auto best = best_of(std::move(findings.verdicts))) verdict = complete(inquiry, std::move(*best));
   if (!findings.excuses.empty()) {
     if (!verdict) verdict = healthy_verdict(now);
     verdict->excuses = std::move(findings.excuses);
@@ -91,10 +119,16 @@ std::optional<Verdict> diagnose(const Job& job, const Policy& policy, const Hist
 
 std::optional<Time> evidence_wanted_since(const Job& job, const Policy& policy, Time now) {
   const Policy own_policy = policy_for(job, policy);
+  const Duration stall = own_policy.stall_after * 2 / 5;
+  const Duration silence = own_policy.page_after / 2;
+  // A job that moves needs no index here.
+  if (last_progress_of(job) > now - silence &&
+      std::ranges::none_of(job.ranks, [&](const Rank& rank) { return may_be_stalled(rank, now - stall); })) {
+    return std::nullopt;
+  }
   const JobIndex index(job);
-  const std::vector<const Launch*> stalled = index.stalled(now, own_policy.stall_after * 2 / 5);
-  if (!stalled.empty()) return stalled.front()->since;
-  return silent_since(index, now, own_policy.page_after / 2);
+  const std::vector<const Launch*> stalled = index.stalled(now, stall);
+  return stalled.empty() ? silent_since(index, now, silence) : stalled.front()->since;
 }
 
 }  // namespace ncclwatch::diagnose

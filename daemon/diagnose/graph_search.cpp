@@ -1,19 +1,19 @@
 #include "daemon/diagnose/graph_search.h"
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <deque>
-#include <set>
 
 namespace ncclwatch::diagnose {
 namespace {
 
 // Without recursion, since a host far ahead of its GPU makes paths of thousands of nodes.
-NodeIds in_post_order(const WaitGraph& graph, Certainty least) {
+NodeIds in_post_order(const WaitGraph& graph, Certainty least, std::vector<bool> seen) {
   NodeIds order;
-  std::vector<bool> seen(graph.size());
+  std::vector<std::pair<NodeId, std::size_t>> path;
   for (NodeId root = 0; root < graph.size(); ++root) {
     if (seen[root]) continue;
     seen[root] = true;
-    for (std::vector<std::pair<NodeId, std::size_t>> path{{root, 0}}; !path.empty();) {
+    for (path.emplace_back(root, 0); !path.empty();) {
       auto& [id, next_edge] = path.back();
       if (next_edge == graph[id].edges.size()) {
         order.push_back(id);
@@ -42,12 +42,11 @@ const Operation& own_operation(const Node& waiter, const Node& meeting) {
 }
 
 NodeIds ends_of(const WaitGraph& graph, NodeKind kind) {
-  NodeIds ends;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].kind == kind && graph[id].edges.empty()) ends.push_back(id);
+  std::vector<std::pair<Time, NodeId>> ends;
+  for (const NodeId id : graph.ends) {
+    if (graph[id].kind == kind) ends.emplace_back(graph[id].since, id);
   }
-  std::ranges::stable_sort(ends, {}, [&graph](NodeId id) { return graph[id].since; });
-  return ends;
+  return oldest_first(std::move(ends));
 }
 
 NodeIds foremost_launches(const WaitGraph& graph) {
@@ -60,26 +59,21 @@ NodeIds foremost_launches(const WaitGraph& graph) {
 
 // Kosaraju's algorithm.
 std::vector<NodeIds> find_knots(const WaitGraph& graph, Certainty least) {
-  std::vector<NodeIds> reversed(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const Edge& edge : graph[id].edges) {
-      if (edge.certainty >= least) reversed[edge.to].push_back(id);
-    }
-  }
+  std::vector<bool> placed = graph.is_cycle_free;
   std::vector<NodeIds> knots;
-  std::vector<bool> placed(graph.size());
-  for (NodeIds order = in_post_order(graph, least); !order.empty(); order.pop_back()) {
+  NodeIds knot;
+  for (NodeIds order = in_post_order(graph, least, placed); !order.empty(); order.pop_back()) {
     if (placed[order.back()]) continue;
     placed[order.back()] = true;
-    NodeIds knot{order.back()};
+    knot = {order.back()};
     for (std::size_t next = 0; next < knot.size(); ++next) {
-      for (const NodeId id : reversed[knot[next]]) {
-        if (!placed[id]) knot.push_back(id);
-        placed[id] = true;
+      for (const Edge& waiter : graph[knot[next]].waiters) {
+        if (waiter.certainty < least || placed[waiter.to]) continue;
+        knot.push_back(waiter.to);
+        placed[waiter.to] = true;
       }
     }
-    std::ranges::sort(knot);
-    if (knot.size() > 1) knots.push_back(std::move(knot));
+    if (knot.size() > 1) knots.push_back(ascending(knot));
   }
   return knots;
 }
@@ -100,15 +94,19 @@ NodeIds cycle_through(const WaitGraph& graph, const NodeIds& knot, NodeId start,
   return cycle;
 }
 
-std::vector<Party> parties_waiting_for(const WaitGraph& graph, const NodeIds& ends) {
+std::vector<Party> parties_waiting_for(const JobIndex& index, const WaitGraph& graph, const NodeIds& ends) {
   std::vector<Party> parties;
-  std::map<std::tuple<CommId, Channel, std::uint64_t, OpType, std::uint64_t>, std::size_t> party_in;
-  std::set<const Rank*> listed;
+  boost::unordered_flat_map<std::tuple<CommId, OpType, int, std::uint32_t, std::uint64_t, std::uint64_t>,
+                            std::size_t>
+      party_in;
+  std::vector<bool> listed(index.job().ranks.size());
   const auto list = [&](const Rank* rank, const Operation& operation) {
-    if (!listed.insert(rank).second) return;
-    const auto [entry, is_new] = party_in.try_emplace(
-        {operation.comm, channel_of(operation), operation.seq, operation.type, operation.count},
-        parties.size());
+    if (listed[index.place_of(*rank)]) return;
+    listed[index.place_of(*rank)] = true;
+    const auto [entry, is_new] =
+        party_in.try_emplace({operation.comm, operation.type, channel_of(operation).key, operation.graph_site,
+                              operation.seq, operation.count},
+                             parties.size());
     if (is_new) parties.push_back({.operation = operation});
     parties[entry->second].ranks.push_back(rank->rank);
   };
@@ -116,20 +114,22 @@ std::vector<Party> parties_waiting_for(const WaitGraph& graph, const NodeIds& en
   for (const NodeId id : ends) {
     if (graph[id].kind == NodeKind::finish) list(graph[id].rank, *graph[id].operation);
   }
-  std::set<NodeId> seen(ends.begin(), ends.end());
+  std::vector<bool> seen(graph.size());
+  for (const NodeId id : ends) seen[id] = true;
   for (std::deque<NodeId> queue(ends.begin(), ends.end()); !queue.empty(); queue.pop_front()) {
     const Node& awaited = graph[queue.front()];
-    for (const NodeId id : awaited.waiters) {
+    for (const auto [id, certainty] : awaited.waiters) {
       const Node& waiter = graph[id];
       if (is_meeting(awaited)) {
         list(waiter.rank, own_operation(waiter, awaited));
       } else if (waiter.kind == NodeKind::finish && waiter.launch->behind.empty()) {
         list(waiter.rank, *waiter.operation);
       }
-      if (seen.insert(id).second) queue.push_back(id);
+      if (!seen[id]) queue.push_back(id);
+      seen[id] = true;
     }
   }
-  for (Party& party : parties) std::ranges::sort(party.ranks);
+  for (Party& party : parties) party.ranks = ascending(std::move(party.ranks));
   return parties;
 }
 

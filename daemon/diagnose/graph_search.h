@@ -4,8 +4,6 @@
 
 namespace ncclwatch::diagnose {
 
-using NodeIds = std::vector<NodeId>;
-
 bool is_meeting(const Node& node);
 
 // Which operation of the waiter's launch is held up at the meeting.
@@ -25,6 +23,6 @@ std::vector<NodeIds> find_knots(const WaitGraph& graph, Certainty least);
 NodeIds cycle_through(const WaitGraph& graph, const NodeIds& knot, NodeId start, Certainty least);
 
 // The ranks whose waits lead to `ends`, each under its operation nearest to them; nearest first.
-std::vector<Party> parties_waiting_for(const WaitGraph& graph, const NodeIds& ends);
+std::vector<Party> parties_waiting_for(const JobIndex& index, const WaitGraph& graph, const NodeIds& ends);
 
 }  // namespace ncclwatch::diagnose

@@ -14,11 +14,17 @@ struct Inquiry {
   const JobIndex& index;
   const std::vector<const Launch*>& stalled;
   const WaitGraph& graph;
+  bool lacks_evidence = false;  // Of some living rank.
+};
+
+// A verdict whose waiters are yet to be listed. That walks the graph, so only the best one gets it.
+struct Finding : Verdict {
+  NodeIds ends;
 };
 
 // What the rules add to.
 struct Findings {
-  std::vector<Verdict> verdicts;
+  std::vector<Finding> verdicts;
   std::vector<Excuse> excuses;
 };
 
@@ -28,10 +34,8 @@ void find_nccl_error(const Inquiry& inquiry, Findings& findings);
 void find_deadlock(const Inquiry& inquiry, Findings& findings);
 // Waits that end at a rank's host or GPU.
 void find_stuck_ranks(const Inquiry& inquiry, Findings& findings);
-// Waits that end inside NCCL, or out of sight.
+// Waits that end inside NCCL.
 void find_stuck_transport(const Inquiry& inquiry, Findings& findings);
-// One wait whose end cannot be seen.
-void judge_unseen(const Inquiry& inquiry, NodeId id, Findings& findings);
 void find_silence(const Inquiry& inquiry, Findings& findings);
 void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& findings);
 

@@ -1,5 +1,9 @@
 #include "daemon/diagnose/job_index.h"
 
+#include <array>
+#include <limits>
+#include <memory_resource>
+
 namespace ncclwatch::diagnose {
 namespace {
 
@@ -14,8 +18,10 @@ bool follows_its_communicator(const Operation& operation) {
 }
 
 void order_by_stream_and_communicator(std::vector<Launch>& launches) {
-  std::map<std::uint64_t, const Launch*> last_on_stream;
-  std::map<CommId, const Launch*> last_on_communicator;
+  std::array<std::byte, 1024> room;  // Spares most ranks the heap.
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::map<std::uint64_t, const Launch*> last_on_stream(&memory);
+  std::pmr::map<CommId, const Launch*> last_on_communicator(&memory);
   for (Launch& launch : launches) {
     const auto follow = [&launch](const Launch* earlier) {
       if (earlier != nullptr && std::ranges::find(launch.behind, earlier) == launch.behind.end()) {
@@ -47,75 +53,88 @@ Time last_movement(const Launch& launch) {
   return since;
 }
 
+// After an abort, nothing is waited for.
+std::uint64_t issued_by_all(Members members, const Channel& channel) {
+  constexpr std::uint64_t kEverything = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t least = kEverything;
+  for (const Member& member : members) {
+    if (member.view->state == CommState::aborted) return kEverything;
+    least = std::min(least, position_in(*member.view, channel).issued);
+  }
+  return least;
+}
+
 }  // namespace
 
+const Member* find_member(Members members, int number) {
+  const auto found = std::ranges::lower_bound(members, number, {}, &Member::number);
+  return found != members.end() && found->number == number ? &*found : nullptr;
+}
+
 JobIndex::JobIndex(const Job& job) : job_(job) {
-  for (const Rank& rank : job.ranks) {
-    for (const Communicator& view : rank.communicators) communicators_[view.id][view.rank] = {&rank, &view};
-  }
+  find_members();
   unfinished_.reserve(job.ranks.size());
-  for (const Rank& rank : job.ranks) unfinished_.push_back(find_unfinished(rank));
+  for (const Rank& rank : job.ranks) {
+    spans_nodes_ = spans_nodes_ || rank.node != job.ranks.front().node;
+    unfinished_.push_back(find_unfinished(rank));
+  }
 }
 
-const Members& JobIndex::members(CommId comm) const {
-  static const Members none;
+void JobIndex::find_members() {
+  for (const Rank& rank : job_.ranks) {
+    for (const Communicator& view : rank.communicators) {
+      communicators_[view.id].push_back({view.rank, &rank, &view});
+      if (view.error != 0 || view.state == CommState::failed) troubled_.push_back(view.id);
+    }
+  }
+  troubled_ = ascending(std::move(troubled_));
+  for (auto& [comm, members] : communicators_) {
+    if (!std::ranges::is_sorted(members, {}, &Member::number)) {
+      std::ranges::stable_sort(members, {}, &Member::number);
+    }
+    members.erase(std::ranges::unique(members, {}, &Member::number).begin(), members.end());
+  }
+}
+
+Members JobIndex::members(CommId comm) const {
   const auto found = communicators_.find(comm);
-  return found != communicators_.end() ? found->second : none;
-}
-
-const std::vector<Launch>& JobIndex::unfinished(const Rank& rank) const {
-  return unfinished_[&rank - job_.ranks.data()];
+  return found != communicators_.end() ? found->second : Members();
 }
 
 std::vector<const Launch*> JobIndex::stalled(Time now, Duration least) const {
-  std::vector<const Launch*> found;
+  std::vector<std::pair<Time, const Launch*>> dated;
   for (const std::vector<Launch>& launches : unfinished_) {
     for (const Launch& launch : launches) {
-      if (!launch.rank->exited_at && launch.behind.empty() && now - launch.since >= least) {
-        found.push_back(&launch);
+      if (launch.behind.empty() && now - launch.since >= least && !launch.rank->exited_at) {
+        dated.emplace_back(launch.since, &launch);
       }
     }
   }
-  std::ranges::stable_sort(found, {}, &Launch::since);
-  return found;
+  return oldest_first(std::move(dated));
 }
 
-std::vector<Launch> JobIndex::find_unfinished(const Rank& rank) const {
+std::vector<Launch> JobIndex::find_unfinished(const Rank& rank) {
   std::vector<Launch> launches;
   if (has_finished_all(rank)) return launches;
-  for (const auto operations : launches_of(rank)) {
-    if (std::ranges::any_of(operations, [this](const Operation& each) { return is_unfinished(each); })) {
-      launches.push_back({.rank = &rank, .operations = operations});
+  for_each_launch(rank, [&](std::span<const Operation> operations) {
+    const auto is_open = [this](const Operation& each) { return !each.completed_at && is_unfinished(each); };
+    if (std::ranges::any_of(operations, is_open)) {
+      launches.push_back({.rank = &rank, .operations = operations, .number = unfinished_count_++});
     }
-  }
+  });
   order_by_stream_and_communicator(launches);
   for (Launch& launch : launches) launch.since = last_movement(launch);
   return launches;
 }
 
-bool JobIndex::is_unfinished(const Operation& operation) const {
+bool JobIndex::is_unfinished(const Operation& operation) {
   if (is_pending(operation)) return true;
   if (operation.gpu_observed || !needs_all_members(operation.type)) return false;
   // The GPU cannot be seen, but a collective that a member has not issued cannot have finished.
-  const Members& all = members(operation.comm);
-  const auto has_aborted = [](const auto& entry) { return entry.second.view->state == CommState::aborted; };
-  const auto lags = [&](const auto& entry) {
-    return position_in(*entry.second.view, channel_of(operation)).issued < operation.seq;
-  };
-  return std::ranges::any_of(all, lags) && std::ranges::none_of(all, has_aborted);
-}
-
-std::vector<std::span<const Operation>> launches_of(const Rank& rank) {
-  std::vector<std::span<const Operation>> launches;
-  launches.reserve(rank.operations.size());
-  for (const Operation& operation : rank.operations) {
-    if (!launches.empty() && launches.back().front().launch == operation.launch) {
-      launches.back() = {launches.back().data(), launches.back().size() + 1};
-    } else {
-      launches.emplace_back(&operation, 1);
-    }
-  }
-  return launches;
+  const Channel channel = channel_of(operation);
+  const auto [entry, is_new] = issued_by_all_.try_emplace({operation.comm, channel});
+  if (is_new) entry->second = issued_by_all(members(operation.comm), channel);
+  return entry->second < operation.seq;
 }
 
 bool needs_all_members(OpType type) {

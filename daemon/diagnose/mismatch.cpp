@@ -34,14 +34,8 @@ bool is_custom(const Call& call) {
   return call.operation->reduction == Reduction::custom;
 }
 
-bool agrees(Round round) {
+bool agrees(const Round& round) {
   const Operation& first = *round.front().operation;
-  const auto is_identical = [&first](const Call& call) {
-    const Operation& other = *call.operation;
-    return other.type == first.type && other.count == first.count && other.dtype == first.dtype &&
-           other.peer == first.peer && other.reduction == first.reduction;
-  };
-  if (std::ranges::all_of(round, is_identical)) return true;
   const bool with_reduction = std::ranges::none_of(round, is_custom);
   return std::ranges::all_of(round, [&](const Call& call) {
     return signature_of(*call.operation, with_reduction) == signature_of(first, with_reduction);
@@ -58,9 +52,10 @@ bool in_no_order(const Operation& earlier, const Operation& later) {
 using Calls = std::vector<Call>;
 
 // Widens a round to the smallest range of positions across whose ends every rank's order is fixed.
-std::vector<Calls> widen(Round round) {
+std::vector<Calls> widen(const Round& round) {
   const Operation& first = *round.front().operation;
   std::vector<Calls> ranks;
+  ranks.reserve(round.size());
   for (const Call& call : round) {
     if (lane_of(first.type) != Lane::collective) {
       ranks.push_back({call});
@@ -92,29 +87,38 @@ std::vector<Calls> widen(Round round) {
   return ranks;
 }
 
+using Signatures = std::vector<Signature>;  // Sorted.
+
 struct Side {
-  std::multiset<Signature> asked;
+  Signatures asked;
   std::vector<Calls> ranks;
 };
 
 // Ranks that agree, the fullest first. One that has issued only part of a side's calls joins it.
 std::vector<Side> sides_of(std::vector<Calls> ranks, bool with_reduction) {
-  std::ranges::stable_sort(ranks, std::greater(), &Calls::size);
+  if (!std::ranges::is_sorted(ranks, std::greater(), &Calls::size))
+    std::ranges::stable_sort(ranks, std::greater(), &Calls::size);
   std::vector<Side> sides;
+  std::map<Signatures, std::size_t> side_of;
+  Signatures asked;
   for (Calls& calls : ranks) {
-    std::multiset<Signature> asked;
-    for (const Call& call : calls) asked.insert(signature_of(*call.operation, with_reduction));
-    auto side = std::ranges::find_if(
-        sides, [&](const Side& each) { return std::ranges::includes(each.asked, asked); });
-    if (side == sides.end()) side = sides.insert(sides.end(), {.asked = asked});
-    side->ranks.push_back(std::move(calls));
+    asked.clear();
+    for (const Call& call : calls) asked.push_back(signature_of(*call.operation, with_reduction));
+    std::ranges::sort(asked);
+    const auto [entry, is_new] = side_of.try_emplace(asked, sides.size());
+    for (std::size_t at = 0; is_new && at < sides.size() && sides[at].asked.size() > asked.size(); ++at) {
+      if (std::ranges::includes(sides[at].asked, asked)) entry->second = std::min(entry->second, at);
+    }
+    if (entry->second == sides.size()) sides.push_back({.asked = asked});
+    sides[entry->second].ranks.push_back(std::move(calls));
   }
   return sides;
 }
 
 // The first of `calls` that `other` has no match for.
 const Call& first_unmatched(const Calls& calls, const Side& other, bool with_reduction) {
-  std::multiset<Signature> unused = other.asked;
+  if (calls.size() == 1) return calls.front();
+  std::multiset<Signature> unused(other.asked.begin(), other.asked.end());
   for (const Call& call : calls) {
     if (!unused.extract(signature_of(*call.operation, with_reduction))) return call;
   }
@@ -144,7 +148,7 @@ std::string advice_for(const Operation& odd, const Operation& usual, const Rank&
 }
 
 // Members that come late change who is in the minority, so they get a moment.
-bool is_too_early(const Inquiry& inquiry, Round round, Time latest) {
+bool is_too_early(const Inquiry& inquiry, const Round& round, Time latest) {
   const Counterparts all = counterparts_of(inquiry.index, *round.front().rank, *round.front().operation);
   return inquiry.now - latest < kConfirm && !has_ended(inquiry.job) &&
          std::ranges::any_of(
@@ -154,7 +158,7 @@ bool is_too_early(const Inquiry& inquiry, Round round, Time latest) {
              });
 }
 
-Verdict verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool with_reduction) {
+Finding verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool with_reduction) {
   Verdict verdict{.kind = Kind::mismatch, .severity = Severity::critical, .proven = true};
   std::vector<Suspect> suspects;
   for (std::size_t number = 0; number < sides.size(); ++number) {
@@ -184,44 +188,52 @@ Verdict verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool
   verdict.proof = "NCCL pairs these calls, so the job hangs or its results are wrong; " + explain(blame);
   verdict.next_step =
       advice_for(odd.operation, usual.operation, *find_rank(inquiry.job.ranks, usual.ranks.front()));
-  verdict.waiting = parties_waiting_for(inquiry.graph, foremost_launches(inquiry.graph));
-  return verdict;
+  return {std::move(verdict), foremost_launches(inquiry.graph)};
 }
 
-Time latest_entry(Round round) {
+Time latest_entry(const Round& round) {
   return std::ranges::max(round, {}, [](const Call& call) { return call.operation->entered_at; })
       .operation->entered_at;
+}
+
+// What differs after the first is usually its consequence.
+std::vector<const Round*> in_order_of_entry(const std::vector<Round>& rounds) {
+  std::multimap<std::pair<Time, std::uint64_t>, const Round*> by_entry;
+  for (const Round& round : rounds) {
+    const Call first =
+        std::ranges::min(round, {}, [](const Call& call) { return call.operation->entered_at; });
+    by_entry.emplace(std::pair(first.operation->entered_at, first.operation->seq), &round);
+  }
+  std::vector<const Round*> ordered;
+  for (const auto& [entry, round] : by_entry) ordered.push_back(round);
+  return ordered;
 }
 
 }  // namespace
 
 void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findings) {
-  std::vector<Round> differing;
-  std::ranges::remove_copy_if(rounds, std::back_inserter(differing), agrees);
-  // The first to be entered: what differs after it is usually its consequence.
-  std::ranges::sort(differing, {}, [](Round round) {
-    const Call& first =
-        std::ranges::min(round, {}, [](const Call& call) { return call.operation->entered_at; });
-    return std::pair(first.operation->entered_at, first.operation->seq);
-  });
+  std::vector<Round> differing = rounds.select([](const Outline& outline) { return !outline.is_uniform; });
+  std::erase_if(differing, agrees);
+  if (differing.empty()) return;
+  std::set<CommId> stalled;
+  for (const Launch* launch : inquiry.stalled) stalled.insert(launch->first().comm);
 
   std::set<const Operation*> compared;
-  for (const Round round : differing) {
+  for (const Round* const next : in_order_of_entry(differing)) {
+    const Round& round = *next;
     if (compared.contains(round.front().operation)) continue;
     // An old mismatch that the job outlived must not hide what happens to it now.
-    const CommId comm = round.front().operation->comm;
-    const bool is_stalled = std::ranges::any_of(
-        inquiry.stalled, [comm](const Launch* launch) { return launch->first().comm == comm; });
+    const bool is_stalled = stalled.contains(round.front().operation->comm);
     const Time latest = latest_entry(round);
     const bool is_over =
         std::ranges::all_of(round, [](const Call& call) { return call.operation->completed_at.has_value(); });
     if ((is_over || !is_stalled) && inquiry.now - latest > inquiry.policy.page_after) continue;
 
-    const std::vector<Calls> ranks = widen(round);
+    std::vector<Calls> ranks = widen(round);
     for (const Call& call : ranks.front()) compared.insert(call.operation);
     const bool with_reduction =
         std::ranges::none_of(ranks, [](const Calls& calls) { return std::ranges::any_of(calls, is_custom); });
-    const std::vector<Side> sides = sides_of(ranks, with_reduction);
+    const std::vector<Side> sides = sides_of(std::move(ranks), with_reduction);
     if (sides.size() < 2) continue;
     if (!is_too_early(inquiry, round, latest))
       findings.verdicts.push_back(verdict_for(inquiry, sides, with_reduction));

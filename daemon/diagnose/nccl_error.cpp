@@ -11,9 +11,9 @@ constexpr int kRemoteError = 6;
 constexpr int kTimeout = 8;
 
 // Ranks that share a GPU, which NCCL refuses.
-std::vector<int> ranks_sharing_a_gpu(const Members& members) {
+std::vector<int> ranks_sharing_a_gpu(Members members) {
   std::map<std::string, std::vector<int>> users;
-  for (const auto& [number, member] : members) {
+  for (const Member& member : members) {
     if (!member.rank->gpu.uuid.empty()) users[member.rank->gpu.uuid].push_back(member.rank->rank);
   }
   for (const auto& [uuid, ranks] : users) {
@@ -23,10 +23,10 @@ std::vector<int> ranks_sharing_a_gpu(const Members& members) {
 }
 
 // Nobody waits, so this pages nobody; but the job is going nowhere, and its owner should hear why.
-void report_failed_creation(const Inquiry& inquiry, CommId comm, const Members& members, Findings& findings) {
+void report_failed_creation(const Inquiry& inquiry, CommId comm, Members members, Findings& findings) {
   Verdict verdict{.kind = Kind::init_stuck, .severity = Severity::warning, .proven = true, .held = true};
   int error = 0;
-  for (const auto& [number, member] : members) {
+  for (const Member& member : members) {
     const Rank& rank = *member.rank;
     if (member.view->state != CommState::failed || rank.exited_at || rank.operations.empty()) continue;
     const Operation& last = rank.operations.back();
@@ -46,14 +46,14 @@ void report_failed_creation(const Inquiry& inquiry, CommId comm, const Members& 
     verdict.proof = name_ranks(sharing) + " use the same GPU";
     verdict.next_step = "set each process's device from its local rank";
   }
-  findings.verdicts.push_back(std::move(verdict));
+  findings.verdicts.push_back({std::move(verdict)});
 }
 
-void report_error(const Inquiry& inquiry, CommId comm, const Members& members, Findings& findings) {
+void report_error(const Inquiry& inquiry, const NodeIds& waits, Members members, Findings& findings) {
   std::vector<int> reporters;
   std::vector<int> local;  // Errors that point at the rank which has them.
   int error = 0;
-  for (const auto& [number, member] : members) {
+  for (const Member& member : members) {
     if (member.view->error == 0 || member.view->state == CommState::failed) continue;
     const bool is_local = member.view->error != kRemoteError && member.view->error != kTimeout;
     if (is_local || local.empty()) error = member.view->error;
@@ -61,11 +61,8 @@ void report_error(const Inquiry& inquiry, CommId comm, const Members& members, F
     if (is_local) local.push_back(member.rank->rank);
   }
   if (reporters.empty()) return;
-  NodeIds waits = foremost_launches(inquiry.graph);
-  std::erase_if(waits, [&](NodeId id) { return inquiry.graph[id].operation->comm != comm; });
-  if (waits.empty()) return;
 
-  Verdict verdict = verdict_on(inquiry, waits, Kind::transport_stuck, Severity::critical,
+  Finding verdict = verdict_on(inquiry, waits, Kind::transport_stuck, Severity::critical,
                                inquiry.graph[waits.front()].since);
   if (local.size() < members.size()) verdict.culprits = ascending(local);
   verdict.proven = true;
@@ -89,9 +86,14 @@ std::string name_nccl_result(int result) {
 }
 
 void find_nccl_error(const Inquiry& inquiry, Findings& findings) {
-  for (const auto& [comm, members] : inquiry.index.communicators()) {
+  if (inquiry.index.troubled().empty()) return;
+  std::unordered_map<CommId, NodeIds> waits;
+  for (const NodeId id : foremost_launches(inquiry.graph))
+    waits[inquiry.graph[id].operation->comm].push_back(id);
+  for (const CommId comm : inquiry.index.troubled()) {
+    const Members members = inquiry.index.members(comm);
     report_failed_creation(inquiry, comm, members, findings);
-    report_error(inquiry, comm, members, findings);
+    if (waits.contains(comm)) report_error(inquiry, waits.at(comm), members, findings);
   }
 }
 

@@ -42,7 +42,7 @@ void note_gpus(const Job& job, Verdict& verdict) {
   verdict.summary = fmt::format("{} never finishes, and the GPU of {} logged a hardware error",
                                 describe(*verdict.operation), name_ranks(faulty));
   verdict.next_step =
-      fmt::format("drain {} and requeue the job; have GPU {} checked", first.node, first.gpu.uuid);
+      fmt::format("drain {} and requeue the job; have GPU {} checked", first.node, name_gpu(first));
 }
 
 void note_ports(const Job& job, Verdict& verdict) {
@@ -60,11 +60,24 @@ void note_ports(const Job& job, Verdict& verdict) {
   }
 }
 
+using Setting = std::optional<std::string_view>;  // Nothing where it is not known.
+
+Setting if_known(const std::string& value) {
+  return value.empty() ? Setting() : Setting(value);
+}
+
+// The ranks of a very large job report in brief, with neither path nor variables.
+Setting variable_of(const Rank& rank, const std::string& name) {
+  if (rank.nccl_version.empty() || (rank.nccl_path.empty() && rank.environment.empty())) return std::nullopt;
+  const auto found = rank.environment.find(name);
+  return found != rank.environment.end() ? std::string_view(found->second) : "unset";
+}
+
 template <typename ValueOf>
 void note_difference(const Job& job, const std::string& what, const ValueOf& value_of, Verdict& verdict) {
-  std::map<std::string, std::vector<int>> holders;
+  std::map<std::string_view, std::vector<int>> holders;
   for (const Rank& rank : job.ranks) {
-    if (!rank.nccl_version.empty()) holders[value_of(rank)].push_back(rank.rank);
+    if (const Setting value = value_of(rank)) holders[*value].push_back(rank.rank);
   }
   if (holders.size() < 2) return;
   std::vector<std::string> values;
@@ -75,24 +88,39 @@ void note_difference(const Job& job, const std::string& what, const ValueOf& val
                                       holders.size() > values.size() ? "; and more" : ""));
 }
 
+bool should_agree(const std::string& variable) {
+  return variable.starts_with("NCCL_") && variable != "NCCL_HOSTID" && variable != "NCCL_DEBUG_FILE";
+}
+
+bool has_its_variables_in(const Rank& one, const Rank& other) {
+  return std::ranges::all_of(one.environment, [&other](const auto& variable) {
+    if (!should_agree(variable.first)) return true;
+    const auto found = other.environment.find(variable.first);
+    return found != other.environment.end() && found->second == variable.second;
+  });
+}
+
+bool differ_in_settings(const Rank& one, const Rank& other) {
+  return one.nccl_version != other.nccl_version || one.nccl_path != other.nccl_path ||
+         !has_its_variables_in(one, other) || !has_its_variables_in(other, one);
+}
+
 void note_settings(const Job& job, Verdict& verdict) {
+  if (std::ranges::adjacent_find(job.ranks, differ_in_settings) == job.ranks.end()) return;
   const std::size_t before = verdict.notes.size();
-  note_difference(job, "NCCL's version", [](const Rank& rank) { return rank.nccl_version; }, verdict);
+  note_difference(
+      job, "NCCL's version", [](const Rank& rank) { return if_known(rank.nccl_version); }, verdict);
   const bool versions_differ = verdict.notes.size() > before;
-  note_difference(job, "NCCL's path", [](const Rank& rank) { return rank.nccl_path; }, verdict);
+  note_difference(job, "NCCL's path", [](const Rank& rank) { return if_known(rank.nccl_path); }, verdict);
 
   std::set<std::string> names;
   for (const Rank& rank : job.ranks) {
     for (const auto& [name, value] : rank.environment) {
-      // These two are meant to differ.
-      if (name.starts_with("NCCL_") && name != "NCCL_HOSTID" && name != "NCCL_DEBUG_FILE") names.insert(name);
+      if (should_agree(name)) names.insert(name);
     }
   }
   for (const std::string& name : names) {
-    const auto value_of = [&name](const Rank& rank) {
-      return rank.environment.contains(name) ? rank.environment.at(name) : "unset";
-    };
-    note_difference(job, name, value_of, verdict);
+    note_difference(job, name, [&name](const Rank& rank) { return variable_of(rank, name); }, verdict);
   }
   const bool inside_nccl = verdict.kind == Kind::transport_stuck || verdict.kind == Kind::init_stuck;
   if (versions_differ && inside_nccl && verdict.culprits.empty()) {

@@ -40,9 +40,10 @@ std::size_t period_of(Fingerprints launches) {
 // The rank's recent launches up to `last`, inclusive.
 std::vector<std::uint64_t> fingerprints_through(const Rank& rank, std::uint64_t last) {
   std::vector<std::uint64_t> launches;
-  for (const auto launch : launches_of(rank)) {
+  launches.reserve(rank.operations.size());
+  for_each_launch(rank, [&](std::span<const Operation> launch) {
     if (launch.front().launch <= last) launches.push_back(fingerprint(launch));
-  }
+  });
   if (launches.size() > kKeptHistory) launches.erase(launches.begin(), launches.end() - kKeptHistory);
   return launches;
 }
@@ -53,11 +54,11 @@ enum class Conduct { no_pattern, kept, broke };
 Conduct conduct_of(const Suspect& suspect, bool and_after) {
   std::vector<std::uint64_t> launches = fingerprints_through(*suspect.rank, suspect.launch);
   const std::size_t in_question = launches.size() - 1;
-  for (const auto launch : launches_of(*suspect.rank)) {
+  for_each_launch(*suspect.rank, [&](std::span<const Operation> launch) {
     if (and_after && launch.front().launch > suspect.launch && !is_teardown(launch.front().type)) {
       launches.push_back(fingerprint(launch));
     }
-  }
+  });
   for (std::size_t back = 0; back < kLookBack && back < in_question; ++back) {
     const std::size_t end = in_question - back;
     if (const std::size_t period = period_of(Fingerprints(launches).first(end)); period != 0) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <functional>
 #include <vector>
 
 #include "daemon/diagnose/common.h"
@@ -14,22 +14,30 @@ struct Call {
 
 // The calls that NCCL pairs with each other: one position of a communicator's collectives, or a
 // send and its receive.
-using Round = std::span<const Call>;
+using Round = std::vector<Call>;
 
-// Those of a job's rounds of which the snapshot shows at least two calls. Graph replays are left
-// out, since only their own captured operation gives them a position.
+// Enough of a round to tell that it is of no interest, as nearly all are.
+struct Outline {
+  Time first_arrival = Time::max();  // These two count only if it is over.
+  Time last_arrival = Time::min();
+  std::uint32_t calls = 0;
+  bool is_over = true;
+  bool is_uniform = true;  // All passed the same arguments.
+};
+
+// Graph replays are left out, since only their own captured operation gives them a position.
 class Rounds {
  public:
   explicit Rounds(const Job& job);
-  Rounds(const Rounds&) = delete;
-  Rounds& operator=(const Rounds&) = delete;
 
-  auto begin() const { return rounds_.begin(); }
-  auto end() const { return rounds_.end(); }
+  const std::vector<Outline>& outlines() const { return outlines_; }
+  // The wanted ones, of those of which the snapshot shows at least two calls.
+  std::vector<Round> select(const std::function<bool(const Outline&)>& is_wanted) const;
 
  private:
-  std::vector<Call> calls_;
-  std::vector<Round> rounds_;
+  const Job& job_;
+  std::vector<Outline> outlines_;
+  std::vector<std::uint32_t> numbers_;  // The round of each of the job's operations, rank by rank.
 };
 
 }  // namespace ncclwatch::diagnose

@@ -65,7 +65,7 @@ void find_silence(const Inquiry& inquiry, Findings& findings) {
   verdict.proof =
       fmt::format("no NCCL call for {}, and no rank shows progress", approximate(inquiry.now - *since));
   verdict.next_step = "read the stacks in the dump: the ranks wait outside NCCL, on files, a store or Gloo";
-  findings.verdicts.push_back(std::move(verdict));
+  findings.verdicts.push_back({std::move(verdict)});
 }
 
 }  // namespace ncclwatch::diagnose

@@ -41,21 +41,22 @@ bool straggles(const Tally& tally, Duration span, Time recently) {
 }  // namespace
 
 void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& findings) {
-  // A server's ranks wait for whichever of them takes the requests.
-  if (inquiry.job.info.server) return;
-  const Time window_start = inquiry.now - inquiry.policy.page_after;
-  const auto arrival = [](const Call& call) { return *call.operation->started_at; };
-  const auto is_over = [](const Call& call) {
-    return call.operation->started_at && call.operation->completed_at;
+  // A server's ranks wait for whichever of them takes the requests; and nodes have different clocks.
+  if (inquiry.job.info.server || inquiry.index.spans_nodes()) return;
+  const auto counts = [window_start = inquiry.now - inquiry.policy.page_after](const Outline& outline) {
+    return outline.calls > 1 && outline.is_over && outline.last_arrival >= window_start;
   };
-  std::map<int, Tally> tallies;
+  const auto is_uneven = [&counts](const Outline& outline) {
+    return counts(outline) && outline.last_arrival - outline.first_arrival >= kLate;
+  };
   Time earliest = inquiry.now;
-  for (const Round round : rounds) {
-    if (!std::ranges::all_of(round, is_over)) continue;
+  for (const Outline& outline : rounds.outlines()) {
+    if (counts(outline)) earliest = std::min(earliest, outline.first_arrival);
+  }
+  const auto arrival = [](const Call& call) { return *call.operation->started_at; };
+  std::map<int, Tally> tallies;
+  for (const Round& round : rounds.select(is_uneven)) {
     const auto [first, last] = std::ranges::minmax(round, {}, arrival);
-    if (arrival(last) < window_start) continue;
-    earliest = std::min(earliest, arrival(first));
-    if (arrival(last) - arrival(first) < kLate) continue;
     const Duration first_waited = *first.operation->completed_at - arrival(first);
     for (const Call& call : round) {
       Tally& tally = tallies[call.rank->rank];
@@ -86,7 +87,7 @@ void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& find
                               slowest->times_late, approximate(span), approximate(slowest->late));
   verdict.next_step =
       "compare its GPU's clocks and temperature, and the size of its input, with the other ranks'";
-  findings.verdicts.push_back(std::move(verdict));
+  findings.verdicts.push_back({std::move(verdict)});
 }
 
 }  // namespace ncclwatch::diagnose

@@ -2,14 +2,13 @@
 
 #include "daemon/diagnose/attendance.h"
 #include "daemon/diagnose/clock.h"
+#include "daemon/diagnose/unseen.h"
 
 namespace ncclwatch::diagnose {
 namespace {
 
 // A poller that has been silent for this long may have missed the completion.
 constexpr Duration kStalePoller = std::chrono::seconds(2);
-
-constexpr int kMostRanksListed = 1 << 20;
 
 // The ends that are in the same operation as the first.
 NodeIds same_operation(const WaitGraph& graph, NodeIds ends) {
@@ -59,7 +58,7 @@ void word_in_call(const Inquiry& inquiry, const Node& end, const std::vector<int
                                 name_ranks(ranks));
   // Where the others got through the same call, the fault is in these processes.
   const bool others_returned = std::ranges::any_of(
-      end.waiters, [&inquiry](NodeId id) { return inquiry.graph[id].kind == NodeKind::meeting; });
+      end.waiters, [&inquiry](const Edge& edge) { return inquiry.graph[edge.to].kind == NodeKind::meeting; });
   if (others_returned) {
     verdict.culprits = ranks;
     verdict.next_step =
@@ -72,17 +71,6 @@ void word_in_call(const Inquiry& inquiry, const Node& end, const std::vector<int
           ? "the work is done, so stop the job; destroy CUDA graphs before the communicators that they use"
           : "retry with NCCL_DEBUG=INFO, and check that NCCL_SOCKET_IFNAME names an interface that all ranks "
             "reach";
-}
-
-// Nobody can say that the unseen side is not at work, so it gets the longest wait before a page.
-std::optional<Verdict> unknown_verdict(const Inquiry& inquiry, const NodeIds& ends, Time since,
-                                       const std::vector<int>& ranks) {
-  if (severity_of(inquiry, inquiry.graph[ends.front()], since, ranks, Sign::none) <= Severity::info) {
-    return std::nullopt;
-  }
-  since = restarted(inquiry, since, ranks, Sign::weak);
-  const bool at_ceiling = inquiry.now - since >= ceiling_of(inquiry.policy);
-  return verdict_on(inquiry, ends, Kind::unknown, at_ceiling ? Severity::critical : Severity::warning, since);
 }
 
 void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findings) {
@@ -116,7 +104,7 @@ void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findin
   const auto severity = severity_of(inquiry, first, since, ranks, Sign::none);
   if (severity <= Severity::info) return;
   const Kind kind = creates_communicator(first.operation->type) ? Kind::init_stuck : Kind::transport_stuck;
-  Verdict verdict = verdict_on(inquiry, ends, kind, *severity, restarted(inquiry, since, ranks, Sign::weak));
+  Finding verdict = verdict_on(inquiry, ends, kind, *severity, restarted(inquiry, since, ranks, Sign::weak));
   if (first.launch->in_call()) {
     word_in_call(inquiry, first, ranks, verdict);
   } else {
@@ -125,41 +113,7 @@ void judge_arrived(const Inquiry& inquiry, const NodeIds& ends, Findings& findin
   findings.verdicts.push_back(std::move(verdict));
 }
 
-// Members have global numbers only in a communicator that spans the job.
-std::vector<int> unseen_ranks(const Inquiry& inquiry, const Operation& operation) {
-  const Members& members = inquiry.index.members(operation.comm);
-  const int world_size = inquiry.job.info.world_size;
-  if (world_size > kMostRanksListed || members.empty() || members.begin()->second.view->size != world_size)
-    return {};
-  if (lane_of(operation.type) == Lane::send || lane_of(operation.type) == Lane::recv) return {operation.peer};
-  std::vector<int> ranks;
-  for (int rank = 0; rank < world_size; ++rank) {
-    const Rank* seen = find_rank(inquiry.job.ranks, rank);
-    if (seen == nullptr || is_blind_to(*seen, operation)) ranks.push_back(rank);
-  }
-  return ranks;
-}
-
 }  // namespace
-
-void judge_unseen(const Inquiry& inquiry, NodeId id, Findings& findings) {
-  const Node& end = inquiry.graph[id];
-  std::vector<int> seen;
-  for (const auto& [number, member] : inquiry.index.members(end.operation->comm))
-    seen.push_back(member.rank->rank);
-  const Node& waiter = inquiry.graph[inquiry.graph[end.waiters.front()].waiters.front()];
-  const Time arrival = last_arrival(inquiry.index, *waiter.rank, own_operation(waiter, end));
-  auto verdict = unknown_verdict(inquiry, {id}, std::max(end.since, arrival), seen);
-  if (!verdict) return;
-  verdict->missing_ranks = unseen_ranks(inquiry, *end.operation);
-  verdict->summary =
-      fmt::format("{} waits for {}, which this node cannot see", describe(*end.operation),
-                  verdict->missing_ranks.empty() ? "other members" : name_ranks(verdict->missing_ranks));
-  verdict->proof = "no member on this node holds it up";
-  verdict->next_step =
-      "run ncclwatch status on the job's other nodes, and check that all its ranks load the agent";
-  findings.verdicts.push_back(std::move(*verdict));
-}
 
 void find_stuck_transport(const Inquiry& inquiry, Findings& findings) {
   const WaitGraph& graph = inquiry.graph;
@@ -167,9 +121,6 @@ void find_stuck_transport(const Inquiry& inquiry, Findings& findings) {
   std::erase_if(in_call, [&graph](NodeId id) { return !graph[id].launch->in_call(); });
   for (const NodeIds& ends : {ends_of(graph, NodeKind::finish), in_call}) {
     if (!ends.empty()) judge_arrived(inquiry, same_operation(graph, ends), findings);
-  }
-  if (const NodeIds unseen = ends_of(graph, NodeKind::unseen); !unseen.empty()) {
-    judge_unseen(inquiry, unseen.front(), findings);
   }
 }
 

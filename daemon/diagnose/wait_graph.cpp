@@ -1,6 +1,8 @@
 #include "daemon/diagnose/wait_graph.h"
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <deque>
+#include <limits>
 #include <utility>
 
 #include "daemon/diagnose/activity.h"
@@ -9,19 +11,46 @@
 namespace ncclwatch::diagnose {
 namespace {
 
+constexpr NodeId kNoNode = std::numeric_limits<NodeId>::max();
+
+// Takes away the ends, then the nodes that wait only for what was taken away.
+WaitGraph with_ends(std::vector<Node> nodes) {
+  WaitGraph graph{.nodes = std::move(nodes)};
+  std::vector<std::size_t> edges_left(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    edges_left[id] = graph[id].edges.size();
+    if (edges_left[id] == 0) graph.ends.push_back(id);
+  }
+  graph.is_cycle_free.resize(graph.size());
+  NodeIds taken = graph.ends;
+  for (std::size_t next = 0; next < taken.size(); ++next) {
+    graph.is_cycle_free[taken[next]] = true;
+    for (const Edge& waiter : graph[taken[next]].waiters) {
+      if (--edges_left[waiter.to] == 0) taken.push_back(waiter.to);
+    }
+  }
+  return graph;
+}
+
 class Builder {
  public:
-  Builder(const JobIndex& index, Time now) : index_(index), now_(now), attendance_(index) {}
+  Builder(const JobIndex& index, Time now)
+      : index_(index),
+        now_(now),
+        launch_nodes_(2 * index.unfinished_count(), kNoNode),
+        rank_nodes_(2 * index.job().ranks.size(), kNoNode) {
+    nodes_.reserve(launch_nodes_.size() + rank_nodes_.size());
+  }
 
   WaitGraph build(const std::vector<const Launch*>& stalled) {
-    std::vector<NodeId> sources;
+    NodeIds sources;
     sources.reserve(stalled.size());
     for (const Launch* launch : stalled) sources.push_back(launch_node(NodeKind::finish, *launch));
     // Expanding a node appends those that it leads to.
-    for (NodeId id = 0; id < graph_.size(); ++id) expand(id);
+    for (NodeId id = 0; id < nodes_.size(); ++id) expand(id);
     follow_partners();
     date_waits(sources);
-    return std::move(graph_);
+    return with_ends(std::move(nodes_));
   }
 
  private:
@@ -29,23 +58,23 @@ class Builder {
     NodeId node = 0;
     bool open = false;
     Time root_arrived;  // Only from then are the other members awaited.
-    std::vector<NodeId> arrived;
+    NodeIds arrived;
   };
 
   NodeId add(Node node) {
-    graph_.push_back(std::move(node));
-    return graph_.size() - 1;
+    nodes_.push_back(std::move(node));
+    return nodes_.size() - 1;
   }
 
   NodeId launch_node(NodeKind kind, const Launch& launch) {
-    const auto [entry, is_new] = nodes_.try_emplace({kind, &launch}, graph_.size());
-    if (is_new) add({kind, launch.rank, &launch, &launch.first(), launch.since});
-    return entry->second;
+    NodeId& id = launch_nodes_[2 * launch.number + (kind == NodeKind::finish ? 0 : 1)];
+    if (id == kNoNode) id = add({kind, launch.rank, &launch, &launch.first(), launch.since});
+    return id;
   }
 
   void link(NodeId from, NodeId to, Certainty certainty) {
-    graph_[from].edges.push_back({to, certainty});
-    graph_[to].waiters.push_back(from);
+    nodes_[from].edges.push_back({to, certainty});
+    nodes_[to].waiters.push_back({from, certainty});
   }
 
   void link(NodeId from, const Due& due) {
@@ -53,20 +82,21 @@ class Builder {
       link(from, launch_node(due.kind, *due.launch), Certainty::firm);
       return;
     }
-    const void* identity = due.rank != nullptr ? static_cast<const void*>(due.rank) : graph_[from].operation;
-    const auto [entry, is_new] = nodes_.try_emplace({due.kind, identity}, graph_.size());
-    if (is_new) add({.kind = due.kind, .rank = due.rank});
-    link(from, entry->second, Certainty::firm);
+    NodeId& id = due.rank != nullptr
+                     ? rank_nodes_[2 * index_.place_of(*due.rank) + (due.kind == NodeKind::host ? 0 : 1)]
+                     : other_nodes_.try_emplace({due.kind, nodes_[from].operation}, kNoNode).first->second;
+    if (id == kNoNode) id = add({.kind = due.kind, .rank = due.rank});
+    link(from, id, Certainty::firm);
   }
 
   void expand(NodeId id) {
-    const NodeKind kind = graph_[id].kind;
-    const Launch* launch = graph_[id].launch;
-    if (kind == NodeKind::host) expand_host(id, *graph_[id].rank);
+    const NodeKind kind = nodes_[id].kind;
+    const Launch* launch = nodes_[id].launch;
+    if (kind == NodeKind::host) expand_host(id, *nodes_[id].rank);
     if (kind == NodeKind::finish) expand_finish(id, *launch);
     if (kind == NodeKind::begin) expand_begin(id, *launch);
     // A stopped process neither launches nor moves data, and its poller tells nothing.
-    if (launch != nullptr && graph_[id].edges.empty() && is_stopped(*launch->rank)) {
+    if (launch != nullptr && nodes_[id].edges.empty() && is_stopped(*launch->rank)) {
       link(id, Due{NodeKind::host, launch->rank});
     }
   }
@@ -86,7 +116,7 @@ class Builder {
     if (launch.in_call()) {
       for (const Operation& operation : launch.operations) meet(NodeKind::handshake, id, operation);
     }
-    if (graph_[id].edges.empty()) presume(id, *launch.rank, &launch);
+    if (nodes_[id].edges.empty()) presume(id, *launch.rank, &launch);
   }
 
   void expand_host(NodeId id, const Rank& rank) {
@@ -116,7 +146,7 @@ class Builder {
   }
 
   void meet(NodeKind kind, NodeId waiter, const Operation& operation) {
-    const Rank& rank = *graph_[waiter].rank;
+    const Rank& rank = *nodes_[waiter].rank;
     const Lane lane = lane_of(operation.type);
     // The two ends of a transfer share a meeting, named for the sender's channel.
     const Communicator* view = find_communicator(rank, operation.comm);
@@ -128,19 +158,20 @@ class Builder {
       channel = {Lane::send, own, operation.graph_site};
     }
 
-    const auto [entry, is_new] =
-        meetings_.try_emplace({kind, operation.comm, channel, sender, operation.seq});
-    Meeting& meeting = entry->second;
+    const auto [entry, is_new] = meeting_numbers_.try_emplace(
+        {kind, operation.comm, channel.lane, channel.key, channel.graph_site, sender, operation.seq},
+        meetings_.size());
+    Meeting& meeting = is_new ? meetings_.emplace_back() : meetings_[entry->second];
     if (is_new) {
-      const std::vector<Due> dues = attendance_.dues_for(kind, rank, operation);
+      const std::vector<Due> dues = dues_for(index_, kind, rank, operation);
       meeting.open = !dues.empty();
       if (meeting.open) meeting.node = add({kind, nullptr, nullptr, &operation, Time::max()});
       meeting.root_arrived = last_arrival(index_, rank, operation, true);
       for (const Due& due : dues) link(meeting.node, due);
     }
     if (meeting.open) {
-      const Time since = std::max(graph_[waiter].since, meeting.root_arrived);
-      graph_[meeting.node].since = std::min(graph_[meeting.node].since, since);
+      const Time since = std::max(nodes_[waiter].since, meeting.root_arrived);
+      nodes_[meeting.node].since = std::min(nodes_[meeting.node].since, since);
       link(waiter, meeting.node, kind == NodeKind::meeting ? Certainty::firm : Certainty::presumed);
     } else if (kind == NodeKind::meeting) {
       meeting.arrived.push_back(waiter);
@@ -151,18 +182,18 @@ class Builder {
   // what a partner's group waits for. That is no fault of the transport.
   void follow_partners() {
     std::multimap<NodeId, Meeting*> meetings_of;
-    for (auto& [key, meeting] : meetings_) {
+    for (Meeting& meeting : meetings_) {
       for (const NodeId id : meeting.arrived) meetings_of.emplace(id, &meeting);
     }
     std::deque<NodeId> held_up;
     for (const auto& [id, meeting] : meetings_of) {
-      if (!graph_[id].edges.empty()) held_up.push_back(id);
+      if (!nodes_[id].edges.empty()) held_up.push_back(id);
     }
     for (; !held_up.empty(); held_up.pop_front()) {
       const auto [first, last] = meetings_of.equal_range(held_up.front());
       for (auto entry = first; entry != last; ++entry) {
         for (const NodeId partner : std::exchange(entry->second->arrived, {})) {
-          if (!graph_[partner].edges.empty()) continue;
+          if (!nodes_[partner].edges.empty()) continue;
           link(partner, held_up.front(), Certainty::one_of_several);
           held_up.push_back(partner);
         }
@@ -170,33 +201,39 @@ class Builder {
     }
   }
 
-  void date_waits(const std::vector<NodeId>& oldest_first) {
-    for (Node& node : graph_) {
+  // `sources` are oldest first.
+  void date_waits(const NodeIds& sources) {
+    for (Node& node : nodes_) {
       if (node.operation != nullptr) continue;
       const NodeId earliest =
-          std::ranges::min(node.waiters, {}, [this](NodeId id) { return graph_[id].since; });
-      node.operation = graph_[earliest].operation;
-      node.since = graph_[earliest].since;
+          std::ranges::min(node.waiters, {}, [this](const Edge& edge) { return nodes_[edge.to].since; }).to;
+      node.operation = nodes_[earliest].operation;
+      node.since = nodes_[earliest].since;
     }
-    std::vector<bool> dated(graph_.size());
-    for (const NodeId source : oldest_first) {
-      for (std::vector<NodeId> stack{source}; !stack.empty();) {
+    std::vector<bool> dated(nodes_.size());
+    NodeIds stack;
+    for (const NodeId source : sources) {
+      for (stack.push_back(source); !stack.empty();) {
         const NodeId id = stack.back();
         stack.pop_back();
         if (dated[id]) continue;
         dated[id] = true;
-        graph_[id].waited_since = graph_[source].since;
-        for (const Edge& edge : graph_[id].edges) stack.push_back(edge.to);
+        nodes_[id].waited_since = nodes_[source].since;
+        for (const Edge& edge : nodes_[id].edges) stack.push_back(edge.to);
       }
     }
   }
 
   const JobIndex& index_;
   Time now_;
-  Attendance attendance_;
-  WaitGraph graph_;
-  std::map<std::pair<NodeKind, const void*>, NodeId> nodes_;
-  std::map<std::tuple<NodeKind, CommId, Channel, int, std::uint64_t>, Meeting> meetings_;
+  std::vector<Node> nodes_;
+  NodeIds launch_nodes_;  // `finish` and `begin` of each.
+  NodeIds rank_nodes_;    // `host` and `departed` of each.
+  std::map<std::pair<NodeKind, const Operation*>, NodeId> other_nodes_;
+  std::vector<Meeting> meetings_;
+  boost::unordered_flat_map<std::tuple<NodeKind, CommId, Lane, int, std::uint32_t, int, std::uint64_t>,
+                            std::size_t>
+      meeting_numbers_;
 };
 
 }  // namespace

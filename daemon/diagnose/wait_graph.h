@@ -27,7 +27,8 @@ enum class Certainty {
   firm,            // Stream and communicator order demand it.
 };
 
-using NodeId = std::size_t;
+using NodeId = std::uint32_t;
+using NodeIds = std::vector<NodeId>;
 
 struct Edge {
   NodeId to = 0;
@@ -45,10 +46,18 @@ struct Node {
   // The start of the oldest wait that leads here, however far away.
   Time waited_since;
   std::vector<Edge> edges;
-  std::vector<NodeId> waiters;  // The edges, reversed.
+  std::vector<Edge> waiters;  // The edges, reversed.
 };
 
-using WaitGraph = std::vector<Node>;
+struct WaitGraph {
+  std::vector<Node> nodes;
+  NodeIds ends;  // The nodes with no edges.
+  // For each node, whether all its waits come to an end. In most stalls they do.
+  std::vector<bool> is_cycle_free;
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+  std::size_t size() const { return nodes.size(); }
+};
 
 // All that the `stalled` launches, oldest first, wait for.
 WaitGraph build_wait_graph(const JobIndex& index, const std::vector<const Launch*>& stalled, Time now);

@@ -15,4 +15,11 @@ target_link_libraries(launch_cost PRIVATE null_gpu benchmark::benchmark)
 add_executable(paced_rank paced_rank.cpp)
 target_link_libraries(paced_rank PRIVATE null_gpu)
 
-add_custom_target(bench DEPENDS launch_cost paced_rank)
+add_library(big_job STATIC big_job.cpp)
+target_include_directories(big_job PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(big_job PUBLIC ncclwatch_model)
+
+add_executable(diagnosis_cost diagnosis_cost.cpp)
+target_link_libraries(diagnosis_cost PRIVATE big_job ncclwatch_diagnose)
+
+add_custom_target(bench DEPENDS launch_cost paced_rank diagnosis_cost)

@@ -37,6 +37,7 @@ AbstractJob::AbstractJob(Program program, unsigned seed) : program_(std::move(pr
                                    .program = "python",
                                    .gpu = {number, "GPU-" + std::to_string(number)},
                                    .nccl_version = "2.28.9",
+                                   .nccl_path = "/lib/libnccl.so.2",
                                    .last_progress_at = now_}});
   }
   for (std::size_t comm = 0; comm < program_.members.size(); ++comm) {
