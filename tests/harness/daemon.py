@@ -76,14 +76,14 @@ class Daemon:
         except ConnectionError:
             return False
 
-    def wait_for(self, condition, what="the condition"):
+    def wait_for(self, condition, what="the condition", **options):
         """Like wait_for, but fails at once if the daemon has ended."""
 
         def checked():
             assert self.process.poll() is None, f"the daemon exited with {self.process.returncode}"
             return condition()
 
-        return wait_for(checked, what)
+        return wait_for(checked, what, **options)
 
     def get(self, route):
         """The status and the body."""

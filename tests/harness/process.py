@@ -8,12 +8,12 @@ from pathlib import Path
 PATIENCE = 120.0  # seconds; it bounds a broken test, and no passing one comes near it
 
 
-def wait_for(condition, what="the condition", seconds=PATIENCE):
+def wait_for(condition, what="the condition", seconds=PATIENCE, interval=0.02):
     """Returns the first true value that `condition` yields."""
     end = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < end, f"waited {seconds:.0f} s for {what}"
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 
