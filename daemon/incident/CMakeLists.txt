@@ -1,3 +1,3 @@
 ncclwatch_part(incident
-  SOURCES action_rules.cpp store.cpp store_retention.cpp tracker.cpp
+  SOURCES action_rules.cpp store.cpp store_retention.cpp succession.cpp tracker.cpp tracker_copies.cpp
   USES model)

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "daemon/incident/action_rules.h"
+#include "daemon/incident/succession.h"
 
 namespace ncclwatch::incident {
 namespace {
@@ -18,81 +19,14 @@ using namespace std::chrono_literals;
 // A new conclusion replaces an incident's once it has held this long. A job that recovers or is
 // taken down passes through states that mean nothing.
 constexpr Duration kSettle = 300ms;
-// A stall's incident is resolved after this long without a verdict.
-constexpr Duration kRecovery = 500ms;
 // After a longer gap between ticks, the daemon was frozen, and probably the job with it.
 constexpr Duration kLongestTick = 5s;
 constexpr std::size_t kLongestJobIdInName = 48;
 
-void remember(History& history, int rank, Sign sign, Time now) {
-  auto signs = std::ranges::lower_bound(history.signs, rank, {}, &LastSigns::rank);
-  if (signs == history.signs.end() || signs->rank != rank)
-    signs = history.signs.insert(signs, {.rank = rank});
-  signs->any_at = now;
-  if (sign == Sign::strong) signs->strong_at = now;
-}
-
-bool same_conclusion(const Verdict& one, const Verdict& other) {
-  return one.kind == other.kind && one.culprits == other.culprits;
-}
-
-// Whether `next` explains the incident better than `current`, or is only what became of it.
-bool supersedes(const Verdict& next, const Verdict& current) {
-  if (current.kind == Kind::mismatch) {
-    // What differs later is a consequence; but members that come late can change the minority.
-    return next.kind == Kind::mismatch && next.operation->comm == current.operation->comm &&
-           next.operation->seq == current.operation->seq;
-  }
-  if (next.kind == Kind::rank_gone && current.severity != Severity::info) {
-    // The victims of a hang time out or are killed, and must not take the blame for it.
-    const auto has_left = [&next](const std::vector<int>& ranks) {
-      return std::ranges::find_first_of(next.culprits, ranks) != next.culprits.end();
-    };
-    const bool was_waiting = std::ranges::any_of(current.waiting, has_left, &Party::ranks);
-    return has_left(current.culprits) || (current.severity == Severity::warning && !was_waiting);
-  }
-  if (next.kind == Kind::waiting && current.kind == Kind::waiting) {
-    // The awaited ranks arrive one by one.
-    return next.culprits == current.culprits || !std::ranges::includes(current.culprits, next.culprits);
-  }
-  return current.severity != Severity::critical || next.severity == Severity::critical;
-}
-
-// Different matters: a straggler and a stall; a mismatch that the job outlived and a later fault;
-// a page and the healthy wait after it.
-bool ends_incident(const Verdict& next, const Incident& incident) {
-  if ((next.kind == Kind::straggler) != (incident.verdict.kind == Kind::straggler)) return true;
-  if (incident.verdict.kind == Kind::mismatch)
-    return next.kind != Kind::mismatch && next.severity != Severity::info;
-  return incident.severity == Severity::critical && next.kind == Kind::waiting;
-}
-
-// Stacks arrive within seconds of an incident. After that, ever fewer refreshes are worth a write.
-Duration refresh_interval(Duration age) {
-  return std::clamp<Duration>(age / 4, 500ms, 10min);
-}
-
-// A mismatch that does not hang soon scrolls out of sight, and its page must outlast a scrape.
-Duration lingering_of(const Incident& incident) {
-  const Kind kind = incident.verdict.kind;
-  return kind == Kind::mismatch || kind == Kind::straggler
-             ? page_after_for(incident.policy, incident.job.page_after)
-             : kRecovery;
-}
-
-Incident with_state(Incident incident, const Snapshot& snapshot, const Job& job, const Policy& policy,
-                    const History& history, const Verdict& verdict) {
-  incident.verdict = verdict;
-  incident.severity = std::max(incident.severity, verdict.severity);
-  incident.node = snapshot.node;
-  incident.captured_at = snapshot.taken_at;
-  incident.wall_offset = snapshot.wall_offset;
-  incident.job = job.info;
-  incident.policy = policy;
-  incident.history = history;
-  incident.nodes = job.nodes;
-  incident.ranks = job.ranks;
-  return incident;
+// Of a job across nodes, any of them may be ending its ranks once it has paged.
+bool may_be_acted_on(const Incident& incident) {
+  return is_acted_on(incident) ||
+         (incident.job_wide && incident.severity == Severity::critical && incident.alerted_at);
 }
 
 }  // namespace
@@ -117,6 +51,7 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
                      const std::optional<Verdict>& verdict) {
   const Time now = snapshot.taken_at;
   Watch& watch = watches_[job.info.key];
+  watch.updated_at = now;
   const Verdict none;
   const Verdict& latest = verdict ? *verdict : none;
   if (latest.kind != watch.latest_kind) watch.latest_kind_since = now;
@@ -126,6 +61,11 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
     watch.latest_since = now;
   }
   const Duration page_after = page_after_for(policy, job.info.page_after);
+  if (watch.incident && is_beyond_sight(*watch.incident, job) &&
+      (latest.kind == Kind::none || latest.kind == Kind::silent)) {
+    watch.last_confirmed_at = now;
+    return;
+  }
   if (latest.kind != Kind::none && has_lasted(watch, latest, page_after, now))
     follow(watch, snapshot, job, policy, latest);
 
@@ -152,7 +92,7 @@ bool Tracker::has_lasted(Watch& watch, const Verdict& verdict, Duration page_aft
 void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, const Policy& policy,
                      const Verdict& verdict) {
   const Time now = snapshot.taken_at;
-  if (watch.incident && verdict.kind == Kind::rank_gone && is_acted_on(*watch.incident)) {
+  if (watch.incident && verdict.kind == Kind::rank_gone && may_be_acted_on(*watch.incident)) {
     watch.last_confirmed_at = now;
     return;
   }
@@ -172,7 +112,7 @@ void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, con
 
   if (watch.incident->verdict.kind != Kind::mismatch || verdict.kind == Kind::mismatch)
     watch.last_confirmed_at = now;
-  if (supersedes(verdict, watch.incident->verdict)) {
+  if (supersedes(verdict, *watch.incident)) {
     adopt(watch, snapshot, job, policy, verdict);
   } else if (verdict.severity > watch.incident->severity &&
              now - watch.incident->verdict.since >= page_after_for(policy, job.info.page_after)) {
@@ -180,6 +120,7 @@ void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, con
     Incident incident = *watch.incident;
     incident.severity = incident.verdict.severity = verdict.severity;
     incident.alerted_at = incident.alerted_at.value_or(now);
+    incident.leader.clear();
     publish(watch, Change::escalated, std::move(incident));
   }
 }
@@ -239,6 +180,11 @@ IncidentPtr Tracker::open_incident(const std::string& job_key) const {
   return found != watches_.end() ? found->second.incident : nullptr;
 }
 
+bool Tracker::is_unsettled(const std::string& job_key) const {
+  const auto found = watches_.find(job_key);
+  return found != watches_.end() && found->second.updated_at - found->second.latest_since < kSettle;
+}
+
 IncidentPtr Tracker::amend(const std::string& job_key, const std::function<void(Incident&)>& change) {
   const IncidentPtr open = open_incident(job_key);
   if (!open) return nullptr;
@@ -262,7 +208,7 @@ std::string Tracker::new_id(const Snapshot& snapshot, const Job& job) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
   const int count = ++id_counts_[name];
-  return count == 1 ? fmt::format("{}-{}", second, name) : fmt::format("{}-{}.{}", second, name, count);
+  return fmt::format("{}-{}{}{}", second, name, id_suffix_, count == 1 ? "" : fmt::format(".{}", count));
 }
 
 }  // namespace ncclwatch::incident

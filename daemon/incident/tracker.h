@@ -26,15 +26,27 @@ struct Event {
 // does no I/O. Each tick: begin_tick, then history_of and update for every job, then end_tick.
 class Tracker {
  public:
+  Tracker() = default;
+  explicit Tracker(std::string id_suffix) : id_suffix_(std::move(id_suffix)) {}
+
   void begin_tick(const model::Snapshot& snapshot);
   model::History history_of(const model::Job& job) const;
   void update(const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,
               const std::optional<model::Verdict>& verdict);
+  // Instead of `update`, for a job that its leader judges: keeps a copy of the leader's incident, if there
+  // is one, with this node's ranks. Of the node's own verdict only a straggler counts.
+  void mirror(const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,
+              const std::optional<model::Verdict>& own, const model::Incident* leaders);
+  // Goes on with an incident that another tracker began.
+  void resume(const std::string& job_key, model::Incident incident, model::Time now);
   // Resolves the incidents of jobs that are gone, and hands over what happened in this tick.
   std::vector<Event> end_tick(const model::Snapshot& snapshot);
 
   // Null if the job has none.
   IncidentPtr open_incident(const std::string& job_key) const;
+
+  // Its latest conclusion is too new to count yet.
+  bool is_unsettled(const std::string& job_key) const;
 
   // Changes the job's open incident, and so its later versions too. Null if it has none.
   IncidentPtr amend(const std::string& job_key, const std::function<void(model::Incident&)>& change);
@@ -55,6 +67,8 @@ class Tracker {
     std::vector<int> latest_culprits;
     model::Time latest_since;
     model::Time latest_kind_since;
+    model::Time updated_at;
+    std::string last_mirrored_end;  // The id of an incident that the leader resolved.
     model::Time straggling_since;
     std::optional<model::Time> last_straggled_at;
   };
@@ -65,6 +79,8 @@ class Tracker {
               const model::Policy& policy, const model::Verdict& verdict);
   void adopt(Watch& watch, const model::Snapshot& snapshot, const model::Job& job,
              const model::Policy& policy, const model::Verdict& verdict);
+  void copy(Watch& watch, const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,
+            const model::Incident& leaders);
   void publish(Watch& watch, Change change, model::Incident incident);
   void resolve(Watch& watch, model::Time now);
   std::string new_id(const model::Snapshot& snapshot, const model::Job& job);
@@ -72,6 +88,7 @@ class Tracker {
   std::map<std::string, Watch> watches_;
   std::vector<Event> events_;
   std::optional<model::Time> last_tick_;
+  std::string id_suffix_;
   // The ids given out in the current second, and how often each was asked for.
   std::string id_second_;
   std::map<std::string, int> id_counts_;

@@ -1,0 +1,124 @@
+#include "daemon/cluster/abridge.h"
+
+#include <algorithm>
+
+namespace ncclwatch::cluster {
+namespace {
+
+using namespace model;
+
+// The finished operations of all ranks together, which the leader holds and compares in each round.
+constexpr std::size_t kHistoryOfJob = 512 * kKeptHistory;
+constexpr std::size_t kLeastHistory = 8;
+constexpr std::size_t kMostUnfinished = 4 * kKeptHistory;
+constexpr std::size_t kMostFrames = 16;
+constexpr std::size_t kMostChildren = 16;
+constexpr std::size_t kMostParties = 8;
+constexpr std::size_t kMostLines = 16;
+
+template <typename T>
+void keep_first(std::vector<T>& values, std::size_t most) {
+  if (values.size() > most) values.erase(values.begin() + static_cast<std::ptrdiff_t>(most), values.end());
+}
+
+// Whole launches: the newest that are finished, and the oldest that are not.
+std::vector<Operation> recent_of(const std::vector<Operation>& all, std::size_t history) {
+  const std::size_t most_unfinished = std::min(4 * history, kMostUnfinished);
+  std::size_t finished_left = all.size() - std::ranges::count_if(all, is_pending);
+  std::size_t unfinished = 0;
+  std::vector<Operation> kept;
+  for (auto first = all.begin(); first != all.end();) {
+    const auto last = std::find_if(first, all.end(),
+                                   [first](const Operation& each) { return each.launch != first->launch; });
+    const auto pending = static_cast<std::size_t>(std::count_if(first, last, is_pending));
+    finished_left -= (last - first) - pending;
+    if (pending > 0 ? unfinished < most_unfinished : finished_left < history)
+      kept.insert(kept.end(), first, last);
+    unfinished += pending;
+    first = last;
+  }
+  return kept;
+}
+
+void abridge(RankEvidence& evidence, bool with_stack) {
+  keep_first(evidence.stacks, with_stack ? 1 : 0);
+  for (Stack& stack : evidence.stacks) {
+    keep_first(stack.native, kMostFrames);
+    keep_first(stack.python, kMostFrames);
+  }
+  // Those that are blocked on a file explain most.
+  std::ranges::stable_partition(evidence.children, [](const ThreadEvidence& child) {
+    return child.state == "D" || child.wait == Wait::file_read || child.wait == Wait::file_write;
+  });
+  keep_first(evidence.children, kMostChildren);
+}
+
+}  // namespace
+
+bool is_small(const JobInfo& job) {
+  return job.world_size * kKeptHistory <= kHistoryOfJob;
+}
+
+Job abridged(const Job& job, bool in_full) {
+  const std::size_t share = std::max(kHistoryOfJob / std::max(job.info.world_size, 1), kLeastHistory);
+  Job brief = job;
+  for (Rank& rank : brief.ranks) {
+    rank.operations = recent_of(rank.operations, in_full ? kKeptHistory : share);
+    std::erase_if(rank.environment,
+                  [](const auto& variable) { return !variable.first.starts_with("NCCL_"); });
+    if (rank.evidence) abridge(*rank.evidence, in_full);
+    if (!is_small(job.info) && &rank != brief.ranks.data()) {
+      rank.nccl_version.clear();
+      rank.nccl_path.clear();
+      rank.environment.clear();
+    }
+  }
+  return brief;
+}
+
+Verdict abridged(const Verdict& verdict) {
+  Verdict brief = verdict;
+  brief.excuses.clear();
+  if (brief.waiting.size() > kMostParties) {
+    std::vector<int>& rest = brief.waiting[kMostParties - 1].ranks;
+    for (const Party& party : std::span(verdict.waiting).subspan(kMostParties))
+      rest.insert(rest.end(), party.ranks.begin(), party.ranks.end());
+    std::ranges::sort(rest);
+  }
+  keep_first(brief.waiting, kMostParties);
+  keep_first(brief.sides, kMostParties);
+  keep_first(brief.cycle, kMostLines);
+  keep_first(brief.notes, kMostLines);
+  return brief;
+}
+
+Incident abridged(const Incident& incident) {
+  Incident brief{.id = incident.id,
+                 .state = incident.state,
+                 .severity = incident.severity,
+                 .verdict = abridged(incident.verdict),
+                 .leader = incident.leader,
+                 .opened_at = incident.opened_at,
+                 .alerted_at = incident.alerted_at,
+                 .resolved_at = incident.resolved_at,
+                 .captured_at = incident.captured_at,
+                 .job = incident.job,
+                 .history = incident.history,
+                 .absent = incident.absent,
+                 .job_wide = incident.job_wide};
+  std::erase_if(brief.history.signs, [&incident](const LastSigns& signs) {
+    return !std::ranges::binary_search(incident.verdict.culprits, signs.rank);
+  });
+  keep_first(brief.history.signs, kMostLines);
+  return brief;
+}
+
+Rank summary_of(const Rank& rank) {
+  Rank summary = rank;
+  summary.communicators.clear();
+  summary.operations.clear();
+  summary.environment.clear();
+  return summary;
+}
+
+}  // namespace ncclwatch::cluster

@@ -1,0 +1,98 @@
+#include "daemon/cluster/cluster.h"
+
+#include <algorithm>
+
+namespace ncclwatch::cluster {
+namespace {
+
+using model::Time;
+
+// Each costs etcd keys and a connection. Further jobs are judged by this node alone.
+constexpr std::ptrdiff_t kMostJobsPerUser = 32;
+
+}  // namespace
+
+Cluster::Place* Cluster::place_for(const model::Job& job) {
+  if (std::ssize(job.ranks) >= job.info.world_size) return nullptr;
+  const std::pair name(job.info.uid, job.info.shared_key);
+  auto found = places_.find(name);
+  if (found == places_.end()) {
+    const auto is_same_user = [&job](const auto& place) { return place.first.first == job.info.uid; };
+    if (std::ranges::count_if(places_, is_same_user) >= kMostJobsPerUser) return nullptr;
+    found = places_.emplace(name, Place{std::make_unique<Member>(session_, job.info), job.info.key}).first;
+  }
+  Place& place = found->second;
+  // The next run under the same launcher starts afresh, once the last has left.
+  if (place.has_ended && !has_ended(job)) place.is_leaving = true;
+  return place.job_key == job.info.key || place.is_leaving ? &place : nullptr;
+}
+
+Guidance Cluster::observe(const Sight& sight) {
+  Place* place = place_for(sight.job);
+  if (place == nullptr) return {};
+  const Time now = sight.snapshot.taken_at;
+  if (place->is_leaving) return {.is_job_wide = !session_.is_cut_off(now) && !place->member->is_failing(now)};
+  place->is_observed = true;
+  place->has_ended = has_ended(sight.job);
+  place->is_over = place->member->is_over(now);
+  return place->member->observe(sight);
+}
+
+void Cluster::end_tick(Time now) {
+  session_.tick(now);
+  model::ClusterHealth& health = session_.health();
+  health.leaders.clear();
+  for (auto next = places_.begin(); next != places_.end();) {
+    const auto entry = next++;
+    Place& place = entry->second;
+    if (!std::exchange(place.is_observed, false)) place.is_leaving = true;
+    if (place.is_leaving) {
+      if (place.member->leave(Presence::leaving, now)) places_.erase(entry);
+    } else if (std::string leader = place.member->leader(); !leader.empty()) {
+      health.leaders[place.job_key] = std::move(leader);
+    }
+  }
+  health.connected = session_.lease() != 0 && !session_.is_cut_off(now) &&
+                     std::ranges::none_of(
+                         places_, [now](const auto& entry) { return entry.second.member->is_failing(now); });
+  health.problem = health.connected ? "" : session_.last_problem();
+}
+
+const Cluster::Place* Cluster::find(const std::string& job_key) const {
+  for (const auto& [name, place] : places_) {
+    if (place.job_key == job_key && !place.is_leaving) return &place;
+  }
+  return nullptr;
+}
+
+std::optional<Time> Cluster::held_up_since(const std::string& job_key) const {
+  const Place* place = find(job_key);
+  return place != nullptr ? place->member->held_up_since() : std::nullopt;
+}
+
+bool Cluster::still_needs(const std::string& job_key) const {
+  const Place* place = find(job_key);
+  return place != nullptr && place->has_ended && !place->is_over;
+}
+
+void Cluster::snooze(const std::string& job_key, std::optional<Time> until) {
+  if (const Place* place = find(job_key)) place->member->snooze(until);
+}
+
+std::vector<Cluster::HeardSnooze> Cluster::take_snoozes() {
+  std::vector<HeardSnooze> heard;
+  for (auto& [name, place] : places_) {
+    if (const auto snooze = place.member->take_snooze()) heard.push_back({place.job_key, snooze->until});
+  }
+  return heard;
+}
+
+bool Cluster::stop(Time now) {
+  std::erase_if(places_, [now](const auto& entry) {
+    const Place& place = entry.second;
+    return place.member->leave(place.is_leaving ? Presence::leaving : Presence::stopping, now);
+  });
+  return places_.empty();
+}
+
+}  // namespace ncclwatch::cluster

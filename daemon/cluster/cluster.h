@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include "daemon/cluster/member.h"
+
+namespace ncclwatch::cluster {
+
+// One node's part in the jobs that span nodes. Use it on the loop's thread only; no call blocks. At each
+// tick, call `observe` for every job and then `end_tick`.
+class Cluster {
+ public:
+  struct HeardSnooze {
+    std::string job_key;
+    std::optional<model::Time> until;
+  };
+
+  Cluster(boost::asio::io_context& io, Options options) : session_(io, std::move(options)) {}
+
+  Guidance observe(const Sight& sight);
+  // Leaves the jobs that were not observed.
+  void end_tick(model::Time now);
+
+  // Since when the job has been held up anywhere, if the leader wants evidence.
+  std::optional<model::Time> held_up_since(const std::string& job_key) const;
+  // Its ranks here have exited, and it must still be observed, because those elsewhere have not.
+  bool still_needs(const std::string& job_key) const;
+
+  // Tells the job's other nodes; an empty time lifts it.
+  void snooze(const std::string& job_key, std::optional<model::Time> until);
+  std::vector<HeardSnooze> take_snoozes();
+
+  // Tells the other nodes that only the daemon stops. Call it again and again, until it says that it is done.
+  bool stop(model::Time now);
+
+  const model::ClusterHealth& health() { return session_.health(); }
+
+ private:
+  struct Place {
+    std::unique_ptr<Member> member;
+    std::string job_key;
+    bool has_ended = false;
+    bool is_over = false;
+    bool is_observed = false;
+    bool is_leaving = false;
+  };
+
+  Place* place_for(const model::Job& job);
+  const Place* find(const std::string& job_key) const;
+
+  Session session_;
+  std::map<std::pair<unsigned, std::string>, Place> places_;  // By user and shared key.
+};
+
+}  // namespace ncclwatch::cluster

@@ -1,0 +1,245 @@
+#include "daemon/cluster/leader.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "daemon/model/text.h"
+
+namespace ncclwatch::cluster {
+namespace {
+
+using namespace model;
+using namespace std::chrono_literals;
+
+// Both grow with the number of nodes. A node that has not answered by the second is `silent`.
+constexpr Duration kShortestGap = 300ms;
+constexpr Duration kLongestRound = 3s;
+// The gap between rounds is this share of the inquiry's age, up to the other of `page_after`.
+constexpr int kGapsPerAge = 8;
+constexpr int kGapsPerPage = 4;
+// The ranks that wait for one that left may not have got there by the first.
+constexpr int kRoundsAfterNews = 2;
+// Every rank has joined the job's communicator, so a node that is still missing goes by another name.
+constexpr Duration kWaitForMembers = 10s;
+// A rank can die before the other nodes have started theirs.
+constexpr Duration kWaitForLatecomers = 1min;
+
+Duration shortest_gap(const Bulletin& bulletin) {
+  return kShortestGap + spread_for(bulletin.nodes);
+}
+
+}  // namespace
+
+const Communicator* world_of(const Job& job) {
+  for (const Rank& rank : job.ranks) {
+    for (const Communicator& view : rank.communicators) {
+      const bool was_made = view.state != CommState::creating && view.state != CommState::failed;
+      if (view.size == job.info.world_size && was_made) return &view;
+    }
+  }
+  return nullptr;
+}
+
+Leader::Leader(Session& session, Keys keys, Revision term, Revision before, Bulletin bulletin)
+    : session_(session),
+      keys_(std::move(keys)),
+      term_(term),
+      before_(before),
+      bulletin_(std::move(bulletin)),
+      // Two jobs may have one name, and two leaders know nothing of each other's incidents.
+      judge_(std::make_shared<Judge>(session.options().node, fmt::format(".{:06x}", session.random() >> 40U),
+                                     bulletin_)),
+      is_called_(bulletin_.inquiring) {
+  for (const AbsentNode& node : bulletin_.lost) roster_.remember_lost(node);
+  bulletin_.inquiring = false;
+}
+
+void Leader::tick(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  follow_nodes(now);
+  if (ruling_.valid() && ruling_.wait_for(0s) == std::future_status::ready) take_ruling(ruling_.get(), sight);
+  if (round_) close_round(now);
+  // Each bulletin is written before the next, so that no node misses how an incident ended.
+  if (has_roster_ && !round_ && !ruling_.valid() && !is_unwritten_ && !writing_) {
+    review_roster(sight);
+    const bool is_due = urgent_rounds_ > 0 || (bulletin_.inquiring ? now >= next_round_at_ : is_called_);
+    if (is_due && !bulletin_.ambiguous && now - ruled_at_ >= shortest_gap(bulletin_)) open_round(sight);
+  }
+  publish(now);
+}
+
+void Leader::follow_nodes(Time now) {
+  if (std::exchange(epoch_, session_.epoch()) != epoch_) {
+    reading_.reset();
+    writing_.reset();
+    is_unwritten_ = true;
+  }
+  if (reading_) return;
+  // Without the watch, every node would seem silent.
+  has_roster_ = false;
+  if (round_) ++urgent_rounds_;
+  round_.reset();
+  if (!reads_.is_due(now)) return;
+  reading_ = session_.etcd().read(
+      keys_.members(), before_,
+      std::bind_front(before_ != 0 ? &Leader::take_earlier_members : &Leader::take_members, this));
+}
+
+// The nodes that went down with the previous leader. If etcd has compacted that revision, they stay nameless.
+void Leader::take_earlier_members(const Answer& answer) {
+  for (const Entry& entry : answer.entries) take_member(entry);
+  before_ = 0;
+  reading_.reset();
+}
+
+void Leader::take_members(const Answer& answer) {
+  reading_.reset();
+  if (!session_.accept(answer, reads_)) return;
+  Roster::Members gone = roster_.members();
+  for (const Entry& entry : answer.entries) {
+    take_member(entry);
+    gone.erase(entry.key.substr(keys_.members().size()));
+  }
+  for (const auto& [node, member] : gone) roster_.unseat(node, last_alive());
+  reading_ =
+      session_.etcd().watch(keys_.nodes(), answer.revision, std::bind_front(&Leader::take_changes, this));
+}
+
+void Leader::take_changes(const Answer& answer) {
+  if (!session_.accept(answer, reads_)) return reading_.reset();
+  reads_.succeeded();
+  has_roster_ = true;
+  const std::string reports = keys_.reports();
+  for (const Entry& entry : answer.entries) {
+    if (entry.key.starts_with(keys_.members())) take_member(entry);
+    if (!round_ || entry.deleted || !entry.key.starts_with(reports)) continue;
+    const auto reply = round_->replies.find(entry.key.substr(reports.size()));
+    if (reply == round_->replies.end()) continue;
+    reply->second.report = entry.value;
+    reply->second.arrived_at = Time::clock::now();
+  }
+}
+
+void Leader::take_member(const Entry& entry) {
+  const std::string node = entry.key.substr(keys_.members().size());
+  const auto known = roster_.members().find(node);
+  const Membership before = known != roster_.members().end() ? known->second : Membership();
+  if (entry.deleted) {
+    roster_.unseat(node, last_alive());
+    if (round_) round_->replies.erase(node);
+    if (bulletin_.inquiring) urgent_rounds_ = std::max(urgent_rounds_, 1);
+    if (before.presence == Presence::staying && !before.ended)
+      spdlog::warn("the lease of {}, with {}, has expired", printable(node), name_ranks(before.ranks));
+    return;
+  }
+  try {
+    auto membership = decode<Membership>(entry.value, Time::clock::now());
+    if (membership.news != before.news) urgent_rounds_ = kRoundsAfterNews;
+    is_called_ = is_called_ || membership.waits != before.waits;
+    if (membership.snooze && (!before.snooze || before.snooze->id != membership.snooze->id)) {
+      bulletin_.snooze = membership.snooze;
+      is_unwritten_ = true;
+    }
+    roster_.seat(node, std::move(membership));
+  } catch (const BadMessage& error) {
+    session_.refuse(error.what());
+  }
+}
+
+// A lease expires between two thirds of its length and its whole length after its node died. The rest is
+// the time that the job may take to run into the gap.
+Time Leader::last_alive() const {
+  return Time::clock::now() - Duration(session_.options().lease) / 2;
+}
+
+void Leader::review_roster(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  const Roster::Census& census = roster_.census();
+  const bool lacks_ranks = census.ranks < sight.job.info.world_size;
+  const auto has_lasted = [now](std::optional<Time>& since, bool holds, Duration least) {
+    since = holds ? std::optional(since.value_or(now)) : std::nullopt;
+    return since && now - *since >= least;
+  };
+  const auto set = [this](bool& flag, bool value) { is_unwritten_ |= std::exchange(flag, value) != value; };
+
+  set(bulletin_.ambiguous, census.ambiguous);
+  set(bulletin_.incomplete,
+      has_lasted(incomplete_since_, lacks_ranks && world_of(sight.job) != nullptr, kWaitForMembers));
+  const bool has_ended = has_lasted(ended_since_, census.ended, lacks_ranks ? kWaitForLatecomers : 0s);
+  set(bulletin_.over, has_ended && !bulletin_.inquiring && urgent_rounds_ == 0);
+
+  // The members need its order of magnitude, to spread their first calls.
+  const int nodes = static_cast<int>(roster_.members().size());
+  if (nodes > 4 * bulletin_.nodes) {
+    bulletin_.nodes = nodes;
+    is_unwritten_ = true;
+  }
+}
+
+void Leader::open_round(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  if (!bulletin_.inquiring) inquiry_began_ = now;
+  is_called_ = false;
+  urgent_rounds_ = std::max(urgent_rounds_ - 1, 0);
+  bulletin_.inquiring = is_unwritten_ = true;
+  bulletin_.nodes = static_cast<int>(roster_.members().size());
+  bulletin_.round = session_.random();
+  round_ = Round{bulletin_.round, now, sight.job.info, sight.policy, sight.snapshot.wall_offset};
+  for (const auto& [node, member] : roster_.members()) round_->replies[node].ranks = member.ranks;
+}
+
+void Leader::close_round(Time now) {
+  const auto has_come = [](const auto& reply) { return !reply.second.report.empty(); };
+  if (is_unwritten_) round_->asked_at = now;
+  const bool is_overdue = now - round_->asked_at >= kLongestRound + 4 * spread_for(bulletin_.nodes);
+  if (!is_overdue && !std::ranges::all_of(round_->replies, has_come)) return;
+
+  round_->lost = bulletin_.lost = roster_.lost();
+  const auto task = std::make_shared<std::packaged_task<Ruling()>>(
+      [judge = judge_, round = std::move(*round_)] { return judge->rule(round); });
+  round_.reset();
+  ruling_ = task->get_future();
+  session_.options().offload([task] { (*task)(); });
+  ++session_.health().rounds;
+}
+
+void Leader::take_ruling(Ruling ruling, const Sight& sight) {
+  const Time now = ruled_at_ = sight.snapshot.taken_at;
+  for (const std::string& refusal : ruling.refusals) session_.refuse(refusal);
+  is_unwritten_ = true;
+  bulletin_.judged = bulletin_.round;
+  bulletin_.inquiring = ruling.goes_on;
+  bulletin_.focus = std::move(ruling.focus);
+  bulletin_.held_up_since = ruling.goes_on ? ruling.held_up_since : std::nullopt;
+  bulletin_.longest_recovered_wait =
+      std::max(bulletin_.longest_recovered_wait, ruling.longest_recovered_wait);
+  bulletin_.incident = std::move(ruling.incident);
+  if (bulletin_.incident) bulletin_.incident->leader = session_.options().node;
+
+  const Duration page_after = page_after_for(sight.policy, sight.job.info.page_after);
+  const Duration gap = std::min((now - inquiry_began_) / kGapsPerAge, page_after / kGapsPerPage);
+  next_round_at_ = ruling.unsettled ? now : now + gap;
+  // Backing off must not delay a page.
+  if (const auto& open = bulletin_.incident; open && open->verdict.severity != Severity::info) {
+    const Time due =
+        open->verdict.held ? open->opened_at + sight.policy.page_hold : open->verdict.since + page_after;
+    if (due > now) next_round_at_ = std::min(next_round_at_, due);
+  }
+}
+
+void Leader::publish(Time now) {
+  if (!is_unwritten_ || writing_ || !writes_.is_due(now)) return;
+  is_unwritten_ = false;
+  const Entry entry{keys_.leader(), encode(bulletin_, bulletin_.leader, now), session_.lease(), term_};
+  writing_ = session_.etcd().put_if_created(entry, [this](const Answer& answer) {
+    writing_.reset();
+    if (!session_.accept(answer, writes_)) is_unwritten_ = true;
+    if (is_unwritten_) return;
+    writes_.succeeded();
+    if (bulletin_.incident && bulletin_.incident->resolved_at) bulletin_.incident.reset();
+  });
+}
+
+}  // namespace ncclwatch::cluster

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <future>
+
+#include "daemon/cluster/judge.h"
+#include "daemon/cluster/roster.h"
+#include "daemon/cluster/session.h"
+
+namespace ncclwatch::cluster {
+
+// What a node sees of a job at one tick.
+struct Sight {
+  const model::Snapshot& snapshot;
+  const model::Job& job;
+  const model::Policy& policy;
+  const std::optional<model::Verdict>& verdict;  // From its own ranks alone.
+  incident::IncidentPtr incident;                // Its open one, or null.
+};
+
+// The communicator of all the job's ranks, once they have all joined it. Null if there is none.
+const model::Communicator* world_of(const model::Job& job);
+
+// The node that holds a job's leader key: it keeps the roster, holds rounds, and writes the bulletin.
+class Leader {
+ public:
+  // `term` is the revision that created the key. `before` is one at which the previous leader was alive.
+  Leader(Session& session, Keys keys, Revision term, Revision before, Bulletin bulletin);
+
+  void tick(const Sight& sight);
+
+  Revision term() const { return term_; }
+  bool is_failing(model::Time now) const { return reads_.keep_failing(now) || writes_.keep_failing(now); }
+
+ private:
+  void follow_nodes(model::Time now);
+  void take_earlier_members(const Answer& answer);
+  void take_members(const Answer& answer);
+  void take_changes(const Answer& answer);
+  void take_member(const Entry& entry);
+  model::Time last_alive() const;
+
+  void review_roster(const Sight& sight);
+  void open_round(const Sight& sight);
+  void close_round(model::Time now);
+  void take_ruling(Ruling ruling, const Sight& sight);
+  void publish(model::Time now);
+
+  Session& session_;
+  Keys keys_;
+  Revision term_;
+  Revision before_;
+  Bulletin bulletin_;
+  Roster roster_;
+  std::shared_ptr<Judge> judge_;
+
+  std::uint64_t epoch_ = 0;
+  net::Call reading_;  // The members, and then the watch on them.
+  bool has_roster_ = false;
+  Attempts reads_;
+  net::Call writing_;
+  bool is_unwritten_ = false;
+  Attempts writes_;
+
+  bool is_called_ = false;
+  int urgent_rounds_ = 0;
+  std::optional<Round> round_;
+  std::future<Ruling> ruling_;
+  model::Time inquiry_began_;
+  model::Time ruled_at_;
+  model::Time next_round_at_;
+  std::optional<model::Time> incomplete_since_;
+  std::optional<model::Time> ended_since_;
+};
+
+}  // namespace ncclwatch::cluster

@@ -1,0 +1,210 @@
+#include "daemon/cluster/member.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "daemon/cluster/abridge.h"
+#include "daemon/diagnose/activity.h"
+
+namespace ncclwatch::cluster {
+namespace {
+
+using namespace model;
+using namespace std::chrono_literals;
+
+// Rates take two samples.
+constexpr Duration kLongestMeasuring = 2s;
+// On top of an election and the longest gap between rounds, before a node in trouble judges alone.
+constexpr Duration kPatienceWithLeader = 15s;
+// For ranks that have exited here, and that others may be waiting for.
+constexpr Duration kLongestApartAfterEnd = 10min;
+
+bool lacks_evidence(const Rank& rank) {
+  return !rank.exited_at && (!rank.evidence || rank.evidence->window == Duration::zero());
+}
+
+// Stragglers are each node's own business.
+const Incident* stall_in(const incident::IncidentPtr& incident) {
+  const bool is_open = incident && incident->state == IncidentState::open;
+  return is_open && incident->verdict.kind != Kind::straggler ? incident.get() : nullptr;
+}
+
+}  // namespace
+
+Member::Member(Session& session, const JobInfo& job) : session_(session), uid_(job.uid) {
+  take_seat(job.shared_key);
+}
+
+void Member::take_seat(const std::string& group) {
+  group_ = group;
+  const Keys keys{fmt::format("{}/jobs/{}/{}/", session_.options().prefix, uid_, group)};
+  seat_.emplace(session_, keys, std::bind_front(&Member::hear, this));
+}
+
+Guidance Member::observe(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  trouble_.update(sight.job, sight.policy, sight.verdict, now);
+  note_signs(sight);
+  if (!regroup(sight)) {
+    keep_membership(sight.job);
+    call_if_needed(sight);
+    if (answer_at_ && now >= *answer_at_) answer(sight);
+    seat_->tick(sight, stall_in(apart_since_ ? sight.incident : incident_));
+  }
+  decide_on_following(sight);
+  return apart_since_ ? Guidance() : Guidance{true, incident_};
+}
+
+// Nodes first meet by what their launcher says, which is all that is known of a rank before it calls NCCL.
+// Where that misleads, the job's communicator tells them apart or brings them together.
+bool Member::regroup(const Sight& sight) {
+  const Bulletin& bulletin = seat_->bulletin();
+  if (next_group_.empty() && (bulletin.incomplete || bulletin.ambiguous) &&
+      group_ == sight.job.info.shared_key) {
+    if (const Communicator* world = world_of(sight.job)) next_group_ = "communicator-" + to_string(world->id);
+  }
+  if (next_group_.empty()) return false;
+  if (!seat_->leave(Presence::leaving, sight.snapshot.taken_at)) return true;
+  take_seat(std::exchange(next_group_, ""));
+  answer_at_.reset();
+  // Its incident goes along, as one that it opened by itself would.
+  apart_since_ = apart_since_.value_or(sight.snapshot.taken_at);
+  return false;
+}
+
+void Member::hear(const Bulletin& bulletin) {
+  const Time now = Time::clock::now();
+  unheard_since_.reset();
+  has_called_ = false;
+  if (bulletin.round != bulletin.judged && std::exchange(asked_, bulletin.round) != bulletin.round) {
+    answer_at_ = now + session_.random_up_to(spread_for(bulletin.nodes));
+    answered_at_.reset();
+  } else if (bulletin.round == bulletin.judged) {
+    const bool was_weighed = answered_at_ && bulletin.judged == asked_;
+    if (was_weighed) trouble_.reported(*answered_at_);
+    is_offer_judged_ = has_offered_ = has_offered_ && (was_weighed || is_offer_judged_);
+    answer_at_.reset();
+    answered_at_.reset();
+  }
+
+  if (bulletin.held_up_since.has_value() != held_up_since_.has_value()) measuring_since_ = now;
+  held_up_since_ = bulletin.held_up_since;
+  // How an incident ended is kept, since the next bulletin may come before the next tick.
+  const bool has_taken_part = asked_ != 0 || incident_;
+  if (bulletin.incident && (has_taken_part || !bulletin.incident->resolved_at)) {
+    incident_ = std::make_shared<const Incident>(*bulletin.incident);
+  } else if (stall_in(incident_) != nullptr) {
+    incident_.reset();
+  }
+
+  if (!bulletin.snooze) return;
+  std::optional<Snooze>& own = seat_->membership().snooze;
+  if (own && own->id == bulletin.snooze->id) {
+    own.reset();
+    seat_->rewrite();
+  }
+  if (!own && std::exchange(snooze_id_, bulletin.snooze->id) != snooze_id_) heard_snooze_ = bulletin.snooze;
+}
+
+void Member::snooze(std::optional<Time> until) {
+  snooze_id_ = session_.random();
+  seat_->membership().snooze = {snooze_id_, until};
+  seat_->rewrite();
+}
+
+void Member::keep_membership(const Job& job) {
+  Membership& membership = seat_->membership();
+  if (membership.ended == has_ended(job) &&
+      std::ranges::equal(membership.ranks, job.ranks, {}, {}, &Rank::rank))
+    return;
+  membership.ended = has_ended(job);
+  membership.ranks.clear();
+  for (const Rank& rank : job.ranks) membership.ranks.push_back(rank.rank);
+  seat_->rewrite();
+}
+
+// Work that comes in bursts could fall between the rounds every time.
+void Member::note_signs(const Sight& sight) {
+  if (stall_in(incident_) == nullptr) return;
+  const Time now = sight.snapshot.taken_at;
+  for (const Rank& rank : sight.job.ranks) {
+    if (std::ranges::binary_search(incident_->verdict.culprits, rank.rank) &&
+        diagnose::occupation_of(rank).sign == Sign::strong) {
+      signs_[rank.rank] = {rank.rank, now, now};
+    }
+  }
+}
+
+void Member::call_if_needed(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  const Bulletin& bulletin = seat_->bulletin();
+  const bool has_news = std::exchange(told_news_, trouble_.news()) != told_news_;
+  const bool has_offer = !has_offered_ && must_reconcile(sight);
+  const bool has_recovered = told_trouble_ && !trouble_.is_present() && stall_in(incident_) != nullptr;
+  const bool begins_inquiry = trouble_.is_present() && !bulletin.inquiring;
+
+  // Many nodes would make these calls at once, and the round that answers the first spares the others.
+  if ((has_offer || has_recovered || begins_inquiry) && !has_called_ && !answer_at_ && !answered_at_) {
+    if (!call_at_) call_at_ = now + session_.random_up_to(spread_for(bulletin.nodes));
+  } else {
+    call_at_.reset();
+  }
+  if (!has_news && !(call_at_ && now >= *call_at_)) return;
+  has_called_ = true;
+  Membership& membership = seat_->membership();
+  ++(has_news || has_offer || has_recovered ? membership.news : membership.waits);
+  seat_->rewrite();
+}
+
+void Member::answer(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  const Job& job = sight.job;
+  answer_at_.reset();
+  answered_at_ = now;
+  told_trouble_ = trouble_.is_present();
+
+  const auto is_here = [&job](int rank) { return find_rank(job.ranks, rank) != nullptr; };
+  const bool in_full =
+      is_small(job.info) || trouble_.mismatch() || std::ranges::any_of(seat_->bulletin().focus, is_here);
+  const bool has_had_time = held_up_since_ && now - *measuring_since_ >= kLongestMeasuring;
+  Report report{.round = asked_,
+                .troubled = told_trouble_,
+                .measuring = !has_had_time && std::ranges::any_of(job.ranks, lacks_evidence),
+                .job = abridged(job, in_full),
+                .mismatch = trouble_.mismatch()};
+  for (const auto& [rank, signs] : signs_) report.signs.push_back(signs);
+  has_offered_ = apart_since_.has_value();
+  if (has_offered_ && stall_in(sight.incident) != nullptr) report.incident = abridged(*sight.incident);
+  seat_->send(report, now);
+}
+
+// After a time apart, either side's incident may be out of date until a round has weighed both.
+bool Member::must_reconcile(const Sight& sight) const {
+  return apart_since_ && (stall_in(sight.incident) != nullptr || stall_in(incident_) != nullptr);
+}
+
+void Member::decide_on_following(const Sight& sight) {
+  const Time now = sight.snapshot.taken_at;
+  unheard_since_ = trouble_.is_present() ? std::optional(unheard_since_.value_or(now)) : std::nullopt;
+  const Duration patience = kPatienceWithLeader + session_.options().lease +
+                            page_after_for(sight.policy, sight.job.info.page_after) / 4;
+  const bool is_unheard = unheard_since_ && now - *unheard_since_ > patience;
+  const bool is_led = seat_->understands_leader() && !seat_->bulletin().ambiguous && !is_unheard;
+
+  if (session_.is_cut_off(now) || is_failing(now) || !is_led) {
+    apart_since_ = apart_since_.value_or(now);
+    has_offered_ = is_offer_judged_ = false;
+    answered_at_.reset();
+    held_up_since_.reset();
+  } else if (seat_->has_leader() && (is_offer_judged_ || !must_reconcile(sight))) {
+    apart_since_.reset();
+  }
+}
+
+bool Member::is_over(Time now) const {
+  return seat_->membership().ended &&
+         (seat_->bulletin().over || (apart_since_ && now - *apart_since_ > kLongestApartAfterEnd));
+}
+
+}  // namespace ncclwatch::cluster

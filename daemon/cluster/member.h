@@ -1,0 +1,74 @@
+#pragma once
+
+#include "daemon/cluster/seat.h"
+#include "daemon/cluster/trouble.h"
+
+namespace ncclwatch::cluster {
+
+// What the cluster says of one job on this node.
+struct Guidance {
+  // The leader's word stands in for the node's own verdict. If not, the rest is empty.
+  bool is_job_wide = false;
+  incident::IncidentPtr incident;  // The job's latest, without ranks. Null if there is none.
+};
+
+// This node in one job: it calls for rounds, answers them, and decides whether the leader can be relied on.
+class Member {
+ public:
+  Member(Session& session, const model::JobInfo& job);
+
+  Guidance observe(const Sight& sight);
+
+  // For a job that is no longer here. Call it at each tick, until it says that it is done.
+  bool leave(Presence presence, model::Time now) { return seat_->leave(presence, now); }
+
+  // Every rank of the job has exited, or this node's have and it has lost touch with the rest.
+  bool is_over(model::Time now) const;
+  bool is_failing(model::Time now) const { return seat_->is_failing(now); }
+  std::optional<model::Time> held_up_since() const { return held_up_since_; }
+  // Empty while this node judges alone.
+  std::string leader() const { return apart_since_ ? "" : seat_->bulletin().leader; }
+
+  void snooze(std::optional<model::Time> until);
+  // One that another node has set or lifted since the last call.
+  std::optional<Snooze> take_snooze() { return std::exchange(heard_snooze_, std::nullopt); }
+
+ private:
+  void take_seat(const std::string& group);
+  bool regroup(const Sight& sight);
+  void hear(const Bulletin& bulletin);
+  void keep_membership(const model::Job& job);
+  void note_signs(const Sight& sight);
+  void call_if_needed(const Sight& sight);
+  void answer(const Sight& sight);
+  bool must_reconcile(const Sight& sight) const;
+  void decide_on_following(const Sight& sight);
+
+  Session& session_;
+  unsigned uid_;
+  std::string group_;
+  std::string next_group_;  // Once it has left this one.
+  std::optional<Seat> seat_;
+  Trouble trouble_;
+
+  incident::IncidentPtr incident_;
+  std::optional<model::Time> held_up_since_;
+  std::optional<model::Time> measuring_since_;
+  std::map<int, model::LastSigns> signs_;
+  std::uint64_t snooze_id_ = 0;
+  std::optional<Snooze> heard_snooze_;
+
+  std::uint64_t asked_ = 0;
+  std::optional<model::Time> answer_at_;
+  std::optional<model::Time> answered_at_;  // While that round is not judged.
+  std::optional<model::Time> call_at_;
+  bool has_called_ = false;
+  std::uint64_t told_news_ = 0;
+  bool told_trouble_ = false;
+  bool has_offered_ = false;
+  bool is_offer_judged_ = false;
+  std::optional<model::Time> unheard_since_;  // It has been in trouble, with no word from the leader.
+  std::optional<model::Time> apart_since_;
+};
+
+}  // namespace ncclwatch::cluster

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/model/incident.h"
+
+// What the nodes of a job tell each other. docs/cluster.md describes the exchange.
+namespace ncclwatch::cluster {
+
+// A job's keys in etcd. Each hangs on the lease of the node that wrote it, so none is ever left behind.
+struct Keys {
+  std::string job;  // Ends in a slash.
+
+  std::string leader() const { return job + "leader"; }
+  std::string nodes() const { return job + "nodes/"; }
+  std::string members() const { return nodes() + "member/"; }
+  std::string reports() const { return nodes() + "report/"; }
+};
+
+struct Snooze {
+  std::uint64_t id = 0;
+  std::optional<model::Time> until;  // Empty if it is lifted.
+};
+
+// `leaving`: its ranks are no longer this job's. `stopping`: its daemon stops, and the ranks go on.
+BOOST_DEFINE_ENUM_CLASS(Presence, staying, leaving, stopping)
+
+// From each node, when something in it changes.
+struct Membership {
+  std::vector<int> ranks;
+  bool ended = false;
+  Presence presence = Presence::staying;
+  // Counting either up calls for a round; with `news`, for one that does not wait for its turn.
+  std::uint32_t waits = 0;
+  std::uint32_t news = 0;
+  std::optional<Snooze> snooze;  // Until the bulletin shows it.
+};
+
+// From the leader to all.
+struct Bulletin {
+  std::string leader;
+  int nodes = 1;
+
+  std::uint64_t round = 0;  // It asks for reports, unless it is the same as `judged`.
+  std::uint64_t judged = 0;
+  bool inquiring = false;  // More rounds follow without a call.
+  std::vector<int> focus;  // The nodes of these ranks report in full.
+
+  std::optional<model::Time> held_up_since;  // Evidence is wanted.
+  std::optional<model::Incident> incident;   // Without ranks.
+  std::optional<Snooze> snooze;
+  // For the next leader.
+  std::vector<model::AbsentNode> lost;
+  model::Duration longest_recovered_wait{};
+
+  // What the launcher says does not bring all ranks together; or it brings those of several runs together.
+  bool incomplete = false;
+  bool ambiguous = false;
+  bool over = false;  // Every rank has exited.
+};
+
+// From each node, once in a round.
+struct Report {
+  std::uint64_t round = 0;
+  bool troubled = false;
+  bool measuring = false;  // Its evidence is not in yet.
+  model::Job job;
+  // Of its awaited ranks, which it sees at every tick and the leader only in rounds.
+  std::vector<model::LastSigns> signs;
+  // One that does not hang may be out of the other nodes' history by now.
+  std::optional<model::Verdict> mismatch;
+  std::optional<model::Incident> incident;  // What it concluded while it was cut off.
+};
+
+// The time over which `nodes` spread what they would otherwise all send at once.
+inline model::Duration spread_for(int nodes) {
+  return nodes * std::chrono::microseconds(400);
+}
+
+// It names the sender, and what is wrong.
+struct BadMessage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Times travel as ages, so `now` is the sender's at one end and the receiver's at the other. Both throw
+// BadMessage. What is decoded is safe to diagnose and to store.
+template <typename Message>
+std::string encode(const Message& message, std::string_view sender, model::Time now);
+template <typename Message>
+Message decode(std::string_view bytes, model::Time now);
+
+}  // namespace ncclwatch::cluster

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "daemon/model/incident.h"
+
+// The tracker's rules: what a later verdict means for an open incident.
+namespace ncclwatch::incident {
+
+void remember(model::History& history, int rank, model::Sign sign, model::Time now);
+
+bool same_conclusion(const model::Verdict& one, const model::Verdict& other);
+
+// The fault was found with more nodes in sight than `job` shows, and none of its ranks has moved since.
+bool is_beyond_sight(const model::Incident& incident, const model::Job& job);
+
+// Whether `next` explains the incident better than its verdict, or is only what became of it.
+bool supersedes(const model::Verdict& next, const model::Incident& incident);
+
+// Different matters: a straggler and a stall; a mismatch that the job outlived and a later fault;
+// a page and the healthy wait after it.
+bool ends_incident(const model::Verdict& next, const model::Incident& incident);
+
+model::Duration refresh_interval(model::Duration age);
+
+// How long it stays open without a verdict.
+model::Duration lingering_of(const model::Incident& incident);
+
+// As this node concludes by itself.
+model::Incident with_state(model::Incident incident, const model::Snapshot& snapshot, const model::Job& job,
+                           const model::Policy& policy, const model::History& history,
+                           const model::Verdict& verdict);
+
+}  // namespace ncclwatch::incident

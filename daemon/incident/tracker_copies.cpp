@@ -1,0 +1,92 @@
+#include <algorithm>
+
+#include "daemon/incident/succession.h"
+#include "daemon/incident/tracker.h"
+
+// The tracker's part in incidents that several nodes share.
+namespace ncclwatch::incident {
+namespace {
+
+using namespace model;
+
+bool has_same_absences(const Incident& one, const Incident& other) {
+  const auto name_and_state = [](const AbsentNode& node) { return std::tie(node.node, node.state); };
+  return std::ranges::equal(one.absent, other.absent, {}, name_and_state, name_and_state);
+}
+
+Change change_between(const Incident* copy, const Incident& leaders) {
+  if (copy == nullptr) return Change::opened;
+  if (leaders.severity > copy->severity || (leaders.alerted_at && !copy->alerted_at))
+    return Change::escalated;
+  const bool is_same = same_conclusion(copy->verdict, leaders.verdict) &&
+                       copy->verdict.severity == leaders.verdict.severity && copy->leader == leaders.leader &&
+                       has_same_absences(*copy, leaders);
+  return is_same ? Change::refreshed : Change::sharpened;
+}
+
+}  // namespace
+
+void Tracker::mirror(const Snapshot& snapshot, const Job& job, const Policy& policy,
+                     const std::optional<Verdict>& own, const Incident* leaders) {
+  const Time now = snapshot.taken_at;
+  Watch& watch = watches_[job.info.key];
+  if (leaders != nullptr && leaders->id == watch.last_mirrored_end) leaders = nullptr;
+  if (watch.incident &&
+      (leaders != nullptr ? leaders->id != watch.incident->id : watch.incident->job_wide.has_value())) {
+    resolve(watch, now);
+  }
+  if (leaders == nullptr) {
+    update(snapshot, job, policy, own && own->kind == Kind::straggler ? own : std::nullopt);
+    return;
+  }
+  copy(watch, snapshot, job, policy, *leaders);
+  watch.last_confirmed_at = now;
+  // If this node has to judge alone from here, the wait so far was a healthy one.
+  if (leaders->verdict.kind == Kind::waiting) {
+    for (const Rank& rank : job.ranks) remember(watch.history, rank.rank, Sign::strong, now);
+  }
+  if (leaders->state == IncidentState::resolved) {
+    watch.last_mirrored_end = leaders->id;
+    resolve(watch, now);
+  }
+}
+
+void Tracker::copy(Watch& watch, const Snapshot& snapshot, const Job& job, const Policy& policy,
+                   const Incident& leaders) {
+  const Time now = snapshot.taken_at;
+  const Incident* open = watch.incident.get();
+  const Change change = change_between(open, leaders);
+  if (open == nullptr || leaders.severity > open->severity) watch.severity_since = now;
+  if (change == Change::refreshed && now - open->captured_at < refresh_interval(now - watch.severity_since))
+    return;
+
+  Incident incident =
+      with_state(open != nullptr ? *open : Incident{.id = leaders.id, .opened_at = leaders.opened_at},
+                 snapshot, job, policy, leaders.history, leaders.verdict);
+  incident.severity = std::max(incident.severity, leaders.severity);
+  if (incident.alerted_at.has_value() != leaders.alerted_at.has_value())
+    incident.alerted_at = leaders.alerted_at;
+  incident.job.id = leaders.job.id;
+  incident.job.shared_key = leaders.job.shared_key;
+  incident.leader = leaders.leader;
+  incident.absent = leaders.absent;
+  incident.job_wide = leaders.job_wide.value_or(JobWide());
+  publish(watch, change, std::move(incident));
+}
+
+void Tracker::resume(const std::string& job_key, Incident incident, Time now) {
+  Watch& watch = watches_[job_key];
+  const Verdict& verdict = incident.verdict;
+  watch.history = incident.history;
+  if (verdict.kind == Kind::waiting) {
+    for (const int rank : verdict.culprits) remember(watch.history, rank, Sign::strong, now);
+  }
+  watch.last_confirmed_at = now;
+  watch.severity_since = std::max(incident.opened_at, verdict.since);
+  watch.latest_kind = verdict.kind;
+  watch.latest_culprits = verdict.culprits;
+  watch.latest_since = watch.latest_kind_since = incident.captured_at;
+  watch.incident = std::make_shared<const Incident>(std::move(incident));
+}
+
+}  // namespace ncclwatch::incident
