@@ -56,6 +56,21 @@ retention:
   # Above this total, the oldest are removed. 0 sets no bound.
   max_size: 2GiB
 
+# Pushing alerts is optional. It pages without waiting for a scrape, and needs no Prometheus.
+alertmanager:
+  # Every replica, and no load balancer: ["http://am-1:9093", "http://am-2:9093"].
+  urls: []
+  # More labels for pushed alerts. Give them Prometheus' external labels, such as {cluster: hopper}.
+  labels: {}
+  # The runbook that pushed alerts link to.
+  runbook_url: file:///usr/share/doc/ncclwatch/runbook.md
+  # For https: the authorities to trust, in PEM form. Empty stands for the system's.
+  ca_file: ""
+  # A client certificate, if Alertmanager asks for one.
+  cert_file: ""
+  # Its key, without a password.
+  key_file: ""
+
 web:
   # Where /metrics, /-/healthy and /-/ready are served, without TLS or passwords. Write ":19628" to
   # let a Prometheus on another machine in. Port 0 picks a free port, which the log names.

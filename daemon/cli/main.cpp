@@ -67,6 +67,7 @@ struct Arguments {
   std::vector<std::string> paths;
   bool kill = false;
   std::string subject;
+  std::string length;
   std::string dump_dir = kLocalDumpDir;
   Refreshes refreshes;
   bool html = false;
@@ -136,6 +137,11 @@ void add_commands(CLI::App& app, Arguments& given) {
   dump->footer(kDumpFooter);
   dump->add_option("JOB", given.subject, "A job's id or name; all of yours if left out")->type_name("");
   dump->add_option("--dump-dir", given.dump_dir, "Where to save it")->type_name("DIR")->capture_default_str();
+  CLI::App* snooze = add_query(app, given, "snooze", "Stop a job's alerts and actions for a while");
+  snooze->add_option("JOB", given.subject, "A job's id or name")->type_name("")->required();
+  snooze->add_option("DURATION", given.length, "Such as 30m or 2h, up to 168h; off lifts the snooze")
+      ->type_name("")
+      ->required();
   add_report(app, given, "analyze", "Judge saved dumps again, with no daemon")
       ->footer(kAnalyzeFooter)
       ->add_option("PATH", given.paths, "An incident.json, its folder, or a dump directory")
@@ -174,6 +180,7 @@ int start(int argc, char** argv) {
   if (app.got_subcommand("top")) return top(given.query, given.refreshes);
   if (app.got_subcommand("show")) return show(given.query, given.subject, given.html);
   if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);
+  if (app.got_subcommand("snooze")) return snooze(given.query, given.subject, given.length);
   return analyze(given.query, given.paths);
 }
 

@@ -88,9 +88,10 @@ void answer_on(Worker& worker, const serve::ControlServer::Reply& reply,
 
 }  // namespace
 
-Control::Control(Watchdog& watchdog, Worker& worker, const settings::Settings& settings,
+Control::Control(Watchdog& watchdog, OnCall& on_call, Worker& worker, const settings::Settings& settings,
                  std::string metrics_url)
     : watchdog_(watchdog),
+      on_call_(on_call),
       worker_(worker),
       settings_(settings),
       metrics_url_(std::move(metrics_url)),
@@ -107,6 +108,11 @@ void Control::handle(const serve::Caller& caller, const std::string& request, co
     if (command == "incident")
       return find_incident(caller, text_field(fields, "id"), rationed(caller, reply));
     if (command == "capture") return capture(caller, text_field(fields, "job"), rationed(caller, reply));
+    if (command == "snooze") {
+      const json::array jobs =
+          on_call_.snooze(caller, text_field(fields, "job"), text_field(fields, "length"));
+      return reply(json::serialize(json::object{{"jobs", jobs}}));
+    }
     if (command == "run") return follow_run(caller, fields, reply);
     throw std::runtime_error(
         fmt::format("ncclwatchd {} has no command \"{}\"", settings::version(), command));
@@ -128,6 +134,7 @@ std::string Control::status(const serve::Caller& caller) const {
   return json::serialize(json::object{{"node", settings_.node_name},
                                       {"version", settings::version()},
                                       {"metrics_url", metrics_url_},
+                                      {"cluster", serve::cluster_status(watchdog_.state())},
                                       {"jobs", serve::job_status(watchdog_.state(), caller)}});
 }
 

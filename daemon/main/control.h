@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/main/on_call.h"
 #include "daemon/main/run_log.h"
 #include "daemon/main/watchdog.h"
 #include "daemon/main/worker.h"
@@ -18,9 +19,10 @@ namespace ncclwatch::main {
 // programs may be of different releases, so fields may be added, but never renamed or removed.
 //
 //   command   request          reply
-//   status                     node, version, metrics_url, jobs
+//   status                     node, version, metrics_url, cluster, jobs
 //   incident  id (optional)    incident or null, dump_path. With no id: an open one, else the newest.
 //   capture   job (its key)    incident
+//   snooze    job, length      jobs (id, key, snoozed_until). `length` is a duration, or "off".
 //   run       tag, after,      notices (number, text) past `after`, used_nccl. With `last`, the reply
 //             last and kill    waits until all that the job did before the request has been judged. With
 //             (optional)       `kill`, the reply's `kill` turns true when the caller should end its job.
@@ -28,7 +30,8 @@ namespace ncclwatch::main {
 // Any request may instead be answered with `error`.
 class Control {
  public:
-  Control(Watchdog& watchdog, Worker& worker, const settings::Settings& settings, std::string metrics_url);
+  Control(Watchdog& watchdog, OnCall& on_call, Worker& worker, const settings::Settings& settings,
+          std::string metrics_url);
 
   void handle(const serve::Caller& caller, const std::string& request,
               const serve::ControlServer::Reply& reply);
@@ -52,6 +55,7 @@ class Control {
   Reply rationed(const serve::Caller& caller, const Reply& reply);
 
   Watchdog& watchdog_;
+  OnCall& on_call_;
   Worker& worker_;  // Reads dumps and writes large replies.
   const settings::Settings& settings_;
   std::string metrics_url_;

@@ -52,10 +52,11 @@ class Daemon {
         signals_(io, SIGTERM, SIGINT, SIGHUP),
         timer_(io),
         watchdog_(io, settings, writer),
+        on_call_(io, settings, watchdog_, reader),
         web_(watchdog_.state(), watchdog_.figures()),
         http_(io, settings.listen_address,
               [this](std::string_view path) { return web_.get(path, model::Time::clock::now()); }),
-        control_(watchdog_, reader, settings, metrics_url()),
+        control_(watchdog_, on_call_, reader, settings, metrics_url()),
         control_server_(io, settings::control_socket_for(settings.socket),
                         std::bind_front(&Control::handle, &control_)),
         responder_(watchdog_, writer, control_.runs(), settings),
@@ -90,6 +91,7 @@ class Daemon {
 
   void tick() {
     const std::vector<incident::Event> events = watchdog_.tick();
+    on_call_.after_tick();
     control_.after_tick(events);
     responder_.after_tick(events);
     dump_keeper_.after_tick(watchdog_.state(), events);
@@ -118,6 +120,7 @@ class Daemon {
   asio::signal_set signals_;
   asio::steady_timer timer_;
   Watchdog watchdog_;  // Before the servers: it refuses to start beside another daemon.
+  OnCall on_call_;
   serve::Web web_;
   serve::HttpServer http_;
   Control control_;

@@ -33,6 +33,7 @@ class Watchdog {
                               const std::function<void(model::Incident&)>& change);
 
   const collect::Collector& collector() const { return collector_; }
+  serve::OnCallState& on_call_state() { return state_.on_call; }
   const serve::NodeState& state() const { return state_; }
   const collect::Figures& figures() const { return collector_.figures(); }
 

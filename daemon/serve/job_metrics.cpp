@@ -4,6 +4,7 @@
 #include <set>
 
 #include "daemon/model/text.h"
+#include "daemon/serve/alert.h"
 #include "daemon/serve/progress.h"
 
 namespace ncclwatch::serve {
@@ -31,8 +32,7 @@ constexpr Metric kBytes{"operation_bytes_total",
                         "Element count times element size of the operations issued."};
 constexpr Metric kDuration{"operation_duration_seconds", "Time on the GPU, for a sample of the operations."};
 
-constexpr Metric kIncidentInfo{"incident_info",
-                               "An open incident with its current verdict. Page on alerting=\"true\"."};
+constexpr Metric kIncidentInfo{"incident_info", "An open incident with its current verdict."};
 constexpr Metric kIncidentSince{"incident_last_progress_timestamp_seconds",
                                 "When the job of an open incident last made progress."};
 
@@ -113,14 +113,15 @@ void add_job(Exposition& out, int slot, const model::Job& job, const model::Inci
   }
 }
 
-void add_incident(Exposition& out, int slot, const model::Incident& incident) {
+void add_incident(Exposition& out, int slot, const model::Incident& incident, model::Time now) {
+  const bool alerts_here = incident.alerted_at && !is_snoozed(incident, now) && model::is_led_here(incident);
   const model::Verdict& verdict = incident.verdict;
   out.add(kIncidentInfo,
           labels_of(slot) + Labels{{"incident_id", incident.id},
                                    {"job_id", incident.job.id},
                                    enum_label("kind", verdict.kind),
                                    enum_label("severity", verdict.severity),
-                                   {"alerting", incident.alerted_at ? "true" : "false"},
+                                   {"alerting", alerts_here ? "true" : "false"},
                                    {"culprits", model::format_ranges(verdict.culprits)},
                                    verdict.operation ? enum_label("operation", verdict.operation->type)
                                                      : Label{"operation"}},

@@ -7,6 +7,7 @@
 
 #include "daemon/serve/exposition.h"
 #include "daemon/serve/job_metrics.h"
+#include "daemon/serve/on_call_metrics.h"
 #include "daemon/settings/settings.h"
 
 namespace ncclwatch::serve {
@@ -36,6 +37,10 @@ constexpr Metric kProbeTime{"probe_seconds_total", "Time spent gathering evidenc
 constexpr Metric kProbesOverdue{"probes_overdue", "Probes that are past their deadline and still blocked."};
 constexpr Metric kCpu{"cpu_seconds_total", "CPU time that the daemon has used."};
 constexpr Metric kMemory{"peak_resident_memory_bytes", "The most memory that the daemon has held."};
+
+constexpr Metric kConnected{"cluster_connected", "1 if this node holds its lease in etcd."};
+constexpr Metric kRounds{"cluster_rounds_total", "Times that this node asked a job's nodes for their state."};
+constexpr Metric kRefusedMessages{"cluster_refused_messages_total", "Values in etcd that could not be read."};
 
 std::size_t running_ranks(const model::Job& job) {
   return std::ranges::count_if(job.ranks, [](const model::Rank& rank) { return !rank.exited_at; });
@@ -78,6 +83,12 @@ void add_health(Exposition& out, const Health& health, const collect::Figures& f
   }
 }
 
+void add_cluster(Exposition& out, const model::ClusterHealth& cluster) {
+  out.add(kConnected, {}, cluster.connected ? 1 : 0);
+  out.add(kRounds, {}, cluster.rounds);
+  out.add(kRefusedMessages, {}, cluster.refused_messages);
+}
+
 void add_resource_use(Exposition& out) {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -115,7 +126,7 @@ std::string Metrics::scrape(const NodeState& state, const collect::Figures& figu
   for (const model::Job& job : state.snapshot.jobs) {
     const int slot = slots_.at(job.info.key);
     const model::Incident* incident = open_incident_of(state, job);
-    if (incident != nullptr) add_incident(out, slot, *incident);
+    if (incident != nullptr) add_incident(out, slot, *incident, state.snapshot.taken_at);
     const std::size_t ranks = running_ranks(job);
     if (ranks == 0) continue;
     ++jobs;
@@ -130,7 +141,9 @@ std::string Metrics::scrape(const NodeState& state, const collect::Figures& figu
   out.add(kRanks, {}, exported + unexported);
   out.add(kUnexported, {}, unexported);
   add_incident_counts(out, state);
+  add_on_call(out, state);
   add_health(out, state.health, figures);
+  if (state.cluster) add_cluster(out, *state.cluster);
   add_resource_use(out);
   return out.text();
 }

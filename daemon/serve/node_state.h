@@ -4,11 +4,15 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "daemon/evidence/health.h"
+#include "daemon/model/cluster_health.h"
 #include "daemon/model/incident.h"
+#include "daemon/serve/alert.h"
+#include "daemon/serve/snoozes.h"
 
 namespace ncclwatch::serve {
 
@@ -24,12 +28,31 @@ struct Health {
   std::vector<evidence::ProbeHealth> probes;
 };
 
+struct PushHealth {
+  struct Replica {
+    std::string url;
+    std::uint64_t pushes = 0;
+    std::uint64_t failures = 0;
+  };
+
+  std::vector<Replica> replicas;        // Empty if alerts are not pushed.
+  std::set<AlertIdentity> undelivered;  // No replica took them, so they are left to Prometheus.
+};
+
+struct OnCallState {
+  Snoozes snoozes;
+  PushHealth push;
+  model::Duration idle_gpu_time{};  // Since the start.
+};
+
 // What the last tick left behind. Metrics and status are renderings of it.
 struct NodeState {
   model::Snapshot snapshot;
   std::map<std::string, std::shared_ptr<const model::Incident>> open_incidents;  // By job key.
   std::map<model::Kind, std::uint64_t> opened_incidents;                         // Since the start.
   Health health;
+  OnCallState on_call;
+  std::optional<model::ClusterHealth> cluster;  // Empty without etcd.
 };
 
 inline const model::Incident* open_incident_of(const NodeState& state, const model::Job& job) {

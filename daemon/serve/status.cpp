@@ -55,23 +55,43 @@ json::object rank_status(const model::Rank& rank, const model::Snapshot& snapsho
           {"not_observed", not_observed(rank, snapshot.taken_at)}};
 }
 
-json::value incident_status(const model::Incident* incident) {
+json::value incident_status(const model::Incident* incident, model::Time now) {
   if (incident == nullptr) return nullptr;
   const model::Verdict& verdict = incident->verdict;
-  return json::object{{"id", incident->id},
-                      {"kind", model::name_of(verdict.kind)},
-                      {"severity", model::name_of(verdict.severity)},
-                      {"alerting", incident->alerted_at.has_value()},
-                      {"culprits", json::array(verdict.culprits.begin(), verdict.culprits.end())},
-                      {"summary", verdict.summary}};
+  return json::object{
+      {"id", incident->id},
+      {"kind", model::name_of(verdict.kind)},
+      {"severity", model::name_of(verdict.severity)},
+      {"alerting", incident->alerted_at && !is_snoozed(*incident, now)},
+      {"culprits", json::array(verdict.culprits.begin(), verdict.culprits.end())},
+      {"missing_nodes", json::array(verdict.missing_nodes.begin(), verdict.missing_nodes.end())},
+      {"summary", verdict.summary}};
+}
+
+std::string leader_of(const NodeState& state, const model::Job& job) {
+  const bool has_one = state.cluster && state.cluster->leaders.contains(job.info.key);
+  return has_one ? state.cluster->leaders.at(job.info.key) : "";
 }
 
 }  // namespace
 
+json::value snoozed_until(const NodeState& state, const model::JobInfo& job) {
+  const std::optional<model::Time> until = state.on_call.snoozes.until(job, state.snapshot.taken_at);
+  if (!until) return nullptr;
+  return json::string(model::format_timestamp(*until, state.snapshot.wall_offset));
+}
+
+json::value cluster_status(const NodeState& state) {
+  if (!state.cluster) return nullptr;
+  return json::object{{"connected", state.cluster->connected}, {"problem", state.cluster->problem}};
+}
+
 json::array job_status(const NodeState& state, const Caller& caller) {
   json::array jobs;
   for (const model::Job& job : state.snapshot.jobs) {
-    if (!caller.may_see(job.info.uid) || model::has_ended(job)) continue;
+    const model::Incident* incident = open_incident_of(state, job);
+    // Its ranks on other nodes can hang after those on this one have exited.
+    if (!caller.may_see(job.info.uid) || (model::has_ended(job) && incident == nullptr)) continue;
     json::array ranks;
     for (const model::Rank& rank : job.ranks) ranks.push_back(rank_status(rank, state.snapshot));
     jobs.push_back(json::object{{"id", job.info.id},
@@ -81,7 +101,9 @@ json::array job_status(const NodeState& state, const Caller& caller) {
                                 {"uid", job.info.uid},
                                 {"world_size", job.info.world_size},
                                 {"restart", job.info.restart},
-                                {"incident", incident_status(open_incident_of(state, job))},
+                                {"leader", leader_of(state, job)},
+                                {"snoozed_until", snoozed_until(state, job.info)},
+                                {"incident", incident_status(incident, state.snapshot.taken_at)},
                                 {"ranks", std::move(ranks)}});
   }
   return jobs;

@@ -11,4 +11,10 @@ namespace ncclwatch::serve {
 // added, but never renamed or removed.
 boost::json::array job_status(const NodeState& state, const Caller& caller);
 
+// A timestamp, or null.
+boost::json::value snoozed_until(const NodeState& state, const model::JobInfo& job);
+
+// Null without etcd.
+boost::json::value cluster_status(const NodeState& state);
+
 }  // namespace ncclwatch::serve

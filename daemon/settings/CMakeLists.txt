@@ -6,7 +6,7 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
 endif()
 
 ncclwatch_part(settings
-  SOURCES config_file.cpp options.cpp settings.cpp suggest.cpp values.cpp
-  USES model
+  SOURCES config_file.cpp lists.cpp options.cpp settings.cpp suggest.cpp values.cpp
+  USES model net
   LIBRARIES yaml-cpp::yaml-cpp)
 target_compile_definitions(ncclwatch_settings PRIVATE NCCLWATCH_VERSION="${PROJECT_VERSION}")

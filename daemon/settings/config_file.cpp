@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <fstream>
 #include <map>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <system_error>
@@ -54,6 +55,19 @@ std::string_view hidden_cause(const std::string& yaml, int line_number) {
   if (line.find('\t') < line.find_first_not_of(" \t")) return " (the line is indented with a tab)";
   if (line.find('\r') < line.find_last_not_of('\r')) return " (lines must end in LF or CRLF, not CR alone)";
   return "";
+}
+
+// As a flag would spell it. A list may also be a sequence, or a map for NAME=VALUE.
+std::optional<std::string> text_of(const Option& option, const YAML::Node& value) {
+  if (value.IsScalar()) return value.Scalar();
+  if (!option.is_list() || value.IsNull()) return std::nullopt;
+  std::vector<std::string> items;
+  for (const auto& entry : value) {
+    const YAML::Node item = value.IsMap() ? entry.second : static_cast<const YAML::Node&>(entry);
+    if (!item.IsScalar()) return std::nullopt;
+    items.push_back(value.IsMap() ? entry.first.Scalar() + "=" + item.Scalar() : item.Scalar());
+  }
+  return fmt::format("{}", fmt::join(items, ","));
 }
 
 class Reader {
@@ -116,11 +130,12 @@ class Reader {
   }
 
   void read_value(const Option& option, const YAML::Node& value, const YAML::Mark& mark) {
-    if (!value.IsScalar()) {
+    const std::optional<std::string> text = text_of(option, value);
+    if (!text) {
       refuse(mark, fmt::format(R"("{}" needs one value on its line; write one, or remove the line for "{}")",
                                option.key, option.get({})));
     }
-    assignments_.push_back({&option, value.Scalar(), fmt::format("{}: {}", place(mark), option.key)});
+    assignments_.push_back({&option, *text, fmt::format("{}: {}", place(mark), option.key)});
   }
 
   const std::string& yaml_;

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "daemon/model/text.h"
+#include "daemon/settings/lists.h"
 #include "daemon/settings/values.h"
 
 namespace ncclwatch::settings {
@@ -62,6 +63,30 @@ constexpr std::array kOptions{
            "Total size above which the oldest dumps are removed; 0 for no bound",
            [](Settings& settings, Text value) { settings.retention.max_bytes = parse_size(value); },
            [](const Settings& settings) { return format_size(settings.retention.max_bytes); }},
+    Option{"alertmanager.urls", "URL,...", "Push alerts to these, one for each replica of Alertmanager",
+           [](Settings& settings, Text value) { settings.alertmanager.urls = parse_urls(value); },
+           [](const Settings& settings) { return format_urls(settings.alertmanager.urls); }},
+    Option{"alertmanager.labels", "NAME=VALUE,...",
+           "More labels for pushed alerts: Prometheus' external labels",
+           [](Settings& settings, Text value) { settings.alertmanager.labels = parse_labels(value); },
+           [](const Settings& settings) { return format_labels(settings.alertmanager.labels); }},
+    Option{"alertmanager.runbook_url", "URL", "The runbook that pushed alerts link to",
+           [](Settings& settings, Text value) { settings.alertmanager.runbook_url = parse_name(value); },
+           [](const Settings& settings) { return settings.alertmanager.runbook_url; }},
+    Option{
+        "alertmanager.ca_file", "PATH", "The authorities to trust for https; the system's if empty",
+        [](Settings& settings, Text value) { settings.alertmanager.tls.ca_file = parse_path_or_none(value); },
+        [](const Settings& settings) { return settings.alertmanager.tls.ca_file.string(); }},
+    Option{"alertmanager.cert_file", "PATH", "A client certificate for Alertmanager",
+           [](Settings& settings, Text value) {
+             settings.alertmanager.tls.cert_file = parse_path_or_none(value);
+           },
+           [](const Settings& settings) { return settings.alertmanager.tls.cert_file.string(); }},
+    Option{"alertmanager.key_file", "PATH", "The key of that certificate",
+           [](Settings& settings, Text value) {
+             settings.alertmanager.tls.key_file = parse_path_or_none(value);
+           },
+           [](const Settings& settings) { return settings.alertmanager.tls.key_file.string(); }},
     Option{"web.listen_address", "HOST:PORT", "Where metrics and health are served; port 0 picks a free one",
            [](Settings& settings, Text value) { settings.listen_address = parse_listen_address(value); },
            [](const Settings& settings) { return to_string(settings.listen_address); }},

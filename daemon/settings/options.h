@@ -19,6 +19,8 @@ struct Option {
   void (*set)(Settings& settings, std::string_view value);
   std::string (*get)(const Settings& settings);
 
+  // Its values are separated by commas, or are a list in the file.
+  bool is_list() const { return value_name.ends_with(",..."); }
   std::string flag() const;  // "--web.listen-address"
 };
 

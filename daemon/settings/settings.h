@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "daemon/model/verdict.h"
+#include "daemon/net/tls.h"
+#include "daemon/net/url.h"
 
 namespace ncclwatch::settings {
 
@@ -34,6 +38,14 @@ struct Retention {
   std::uint64_t max_bytes = std::uint64_t{2} << 30;
 };
 
+// With no URL, alerts are left to Prometheus.
+struct Alertmanager {
+  std::vector<net::Url> urls;
+  std::map<std::string, std::string> labels;
+  std::string runbook_url = "file:///usr/share/doc/ncclwatch/runbook.md";
+  net::TlsFiles tls;
+};
+
 // Everything that a flag or a key sets, with its default. Paths are absolute.
 struct Settings {
   std::filesystem::path socket = "/run/ncclwatch/agent.sock";
@@ -43,6 +55,7 @@ struct Settings {
   bool unwind = true;
   Actions actions;
   Retention retention;
+  Alertmanager alertmanager;
   ListenAddress listen_address{"127.0.0.1", 19628};
   LogLevel log_level = LogLevel::info;
   std::filesystem::path procfs = "/proc";

@@ -101,6 +101,10 @@ std::filesystem::path parse_path(std::string_view text) {
   return std::filesystem::absolute(text);
 }
 
+std::filesystem::path parse_path_or_none(std::string_view text) {
+  return text.empty() ? std::filesystem::path() : parse_path(text);
+}
+
 std::filesystem::path parse_socket(std::string_view text) {
   std::filesystem::path path = parse_path(text);
   if (!path.has_filename()) refuse("is a folder; add a file name, such as agent.sock");

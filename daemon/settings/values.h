@@ -15,6 +15,7 @@ model::Duration parse_timer(std::string_view text);
 bool parse_switch(std::string_view text);
 std::string parse_name(std::string_view text);
 std::filesystem::path parse_path(std::string_view text);
+std::filesystem::path parse_path_or_none(std::string_view text);
 std::filesystem::path parse_socket(std::string_view text);
 // Empty stands for none.
 std::filesystem::path parse_program(std::string_view text);

@@ -1,0 +1,150 @@
+#include "daemon/main/on_call.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <stdexcept>
+
+#include "daemon/collect/descriptor.h"
+#include "daemon/model/text.h"
+#include "daemon/serve/status.h"
+#include "daemon/settings/values.h"
+
+namespace ncclwatch::main {
+namespace {
+
+namespace fs = std::filesystem;
+namespace json = boost::json;
+
+model::Duration wall_offset_now() {
+  return std::chrono::system_clock::now().time_since_epoch() - model::Time::clock::now().time_since_epoch();
+}
+
+serve::Snoozes load_snoozes(const fs::path& file) {
+  // The socket may be in a folder where anyone can put a file.
+  struct stat status{};
+  if (lstat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) return {};
+  std::ostringstream text;
+  text << std::ifstream(file).rdbuf();
+  try {
+    return serve::Snoozes::from_json(text.str(), wall_offset_now());
+  } catch (const std::exception&) {
+    spdlog::error("{} is damaged, so no job is snoozed", file.string());
+    return {};
+  }
+}
+
+void store_snoozes(const fs::path& file, const std::string& text) {
+  std::string partial = file.string() + ".XXXXXX";
+  const collect::Descriptor out(mkostemp(partial.data(), O_CLOEXEC));
+  if (out && write(out.get(), text.data(), text.size()) == std::ssize(text) &&
+      std::rename(partial.c_str(), file.c_str()) == 0) {
+    return;
+  }
+  spdlog::error("cannot write {}: {}; a restart would lift the snoozes", file.string(), std::strerror(errno));
+  if (out) unlink(partial.c_str());
+}
+
+OnCall::Length parse_length(const std::string& text) {
+  if (text == "off") return std::nullopt;
+  try {
+    const model::Duration length = settings::parse_delay(text);
+    if (length > model::Duration::zero() && length <= serve::kLongestSnooze) return length;
+    throw std::invalid_argument(
+        fmt::format("is out of range; snooze for up to {}h, or write off", serve::kLongestSnooze.count()));
+  } catch (const std::invalid_argument& error) {
+    throw std::runtime_error(fmt::format("\"{}\" {}", text, error.what()));
+  }
+}
+
+// Several only if they have one owner and id, as the steps of a Slurm job do.
+std::vector<model::JobInfo> find_jobs(const serve::NodeState& state, const serve::Caller& caller,
+                                      const std::string& wanted) {
+  std::vector<model::JobInfo> found;
+  for (const model::Job& job : state.snapshot.jobs) {
+    const model::JobInfo& info = job.info;
+    const bool matches =
+        wanted == info.id || wanted == info.name || wanted == info.key || wanted == info.shared_key;
+    if (!matches || wanted.empty() || !caller.may_see(info.uid)) continue;
+    if (!found.empty() && (found.front().uid != info.uid || found.front().id != info.id)) {
+      throw std::runtime_error(
+          fmt::format("\"{}\" fits both job {} (key {}) and job {} (key {}); give one's key", wanted,
+                      found.front().id, found.front().key, info.id, info.key));
+    }
+    found.push_back(info);
+  }
+  return found;
+}
+
+}  // namespace
+
+OnCall::OnCall(boost::asio::io_context& io, const settings::Settings& settings, Watchdog& watchdog,
+               Worker& worker)
+    : watchdog_(watchdog),
+      worker_(worker),
+      state_(watchdog.on_call_state()),
+      pusher_(io, settings.alertmanager, state_.push),
+      snooze_file_(settings.socket.string() + ".snoozes") {
+  state_.snoozes = load_snoozes(snooze_file_);
+}
+
+void OnCall::after_tick() {
+  mark_incidents();
+  save_snoozes();
+  pusher_.update(watchdog_.state());
+  state_.idle_gpu_time += idle_meter_.measure(watchdog_.state());
+}
+
+json::array OnCall::snooze(const serve::Caller& caller, const std::string& wanted,
+                           const std::string& length) {
+  const Length parsed = parse_length(length);
+  json::array snoozed;
+  for (const model::JobInfo& job : find_jobs(watchdog_.state(), caller, wanted)) {
+    set_snooze(job.key, parsed);
+    if (on_snooze) on_snooze(job.key, parsed);
+    spdlog::info("uid {} set the snooze of job {} to {}", caller.uid, model::printable(job.id), length);
+    snoozed.push_back(json::object{
+        {"id", job.id}, {"key", job.key}, {"snoozed_until", serve::snoozed_until(watchdog_.state(), job)}});
+  }
+  return snoozed;
+}
+
+void OnCall::set_snooze(const std::string& job_key, Length length) {
+  const model::Time now = model::Time::clock::now();
+  for (const model::Job& job : watchdog_.state().snapshot.jobs) {
+    if (job.info.key != job_key) continue;
+    state_.snoozes.set(job.info, length ? std::optional(now + *length) : std::nullopt, now);
+    has_unsaved_snoozes_ = true;
+  }
+  mark_incidents();
+  save_snoozes();
+}
+
+void OnCall::mark_incidents() {
+  const serve::NodeState& node = watchdog_.state();
+  for (const model::Job& job : node.snapshot.jobs) {
+    const model::Incident* open = serve::open_incident_of(node, job);
+    const std::optional<model::Time> until = state_.snoozes.until(job.info, node.snapshot.taken_at);
+    if (open == nullptr || open->snoozed_until == until) continue;
+    // A follower's copy may carry the leader's snooze.
+    if (!model::is_led_here(*open) && open->snoozed_until) continue;
+    watchdog_.amend(job.info.key, [until](model::Incident& incident) { incident.snoozed_until = until; });
+  }
+}
+
+// One write at a time, so that requests cannot pile up behind a disk that hangs.
+void OnCall::save_snoozes() {
+  if (!has_unsaved_snoozes_ || !being_saved_.expired()) return;
+  has_unsaved_snoozes_ = false;
+  const auto text = std::make_shared<std::string>(state_.snoozes.to_json(wall_offset_now()));
+  being_saved_ = text;
+  worker_.post([file = snooze_file_, text] { store_snoozes(file, *text); });
+}
+
+}  // namespace ncclwatch::main

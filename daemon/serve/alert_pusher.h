@@ -1,0 +1,58 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "daemon/net/http_client.h"
+#include "daemon/serve/node_state.h"
+#include "daemon/settings/settings.h"
+
+namespace ncclwatch::serve {
+
+// Sends the alerts that this node leads to every Alertmanager, each at its own pace. An alert is a
+// lease: it outlives a restart of the daemon, and ends by itself if nobody renews it.
+class AlertPusher {
+ public:
+  // Keeps `health` up to date. Throws std::runtime_error if the TLS files cannot be used.
+  AlertPusher(boost::asio::io_context& io, settings::Alertmanager settings, PushHealth& health);
+
+  // After each tick.
+  void update(const NodeState& state);
+
+ private:
+  struct Firing {
+    Alert alert;
+    model::Time since;
+    model::Time renew_at;
+    std::set<std::size_t> failed_at;  // The replicas that did not take it at the last try.
+  };
+
+  struct Message {
+    boost::json::object json;
+    model::Time useless_at;
+  };
+  using Outbox = std::map<AlertIdentity, Message>;
+
+  struct Replica {
+    net::HttpClient client;
+    net::Call call;
+    Outbox unsent;
+    model::Time retry_at;
+    std::string problem;
+  };
+
+  void fire(const Alert& alert, const model::Snapshot& snapshot);
+  void enqueue(const Firing& firing, model::Time ends_at, const model::Snapshot& snapshot);
+  void send(std::size_t index, model::Time now);
+  void take_answer(std::size_t index, Outbox sent, const net::Response& response);
+  void note_delivery(std::size_t index, const AlertIdentity& identity, bool delivered);
+
+  settings::Alertmanager settings_;
+  PushHealth& health_;
+  std::vector<Replica> replicas_;
+  std::map<AlertIdentity, Firing> firing_;
+};
+
+}  // namespace ncclwatch::serve

@@ -1,0 +1,97 @@
+"""Which jobs hang, what that costs, and how much of the fleet is watched."""
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
+
+from panels import board, figure, graph, listing
+
+JOB_LINK = {
+    "title": "This job's dashboard",
+    "url": "/d/ncclwatch-job?var-job_id=${__value.raw:percentencode}"
+    "&${datasource:queryparam}&${__url_time_range}",
+}
+ALERT_COLUMNS = {
+    "job_id": "Job",
+    "job_name": "Name",
+    "alert": "Alert",
+    "kind": "Kind",
+    "culprit": "Culprit",
+    "culprit_nodes": "Node",
+    "next_step": "Next step",
+}
+UP = 'up{job="ncclwatch"}'
+BUSY_GPUS = "max by (UUID) (DCGM_FI_DEV_GPU_UTIL) > 10"
+WATCHED_GPUS = 'label_replace(ncclwatch_rank_info, "UUID", "$1", "gpu_uuid", "(.+)")'
+
+
+def jobs_that_are(alert: str) -> str:
+    return f'count(ncclwatch:alert:best{{alert="{alert}"}}) or vector(0)'
+
+
+def build() -> Dashboard:
+    fleet = board("ncclwatch-fleet", "ncclwatch / Fleet", "now-24h")
+    for panel in (
+        figure("Hung jobs", "Snoozed jobs are left out.", jobs_that_are("hung"), alarm="red"),
+        figure("Stalled jobs", "Not yet long enough to page.", jobs_that_are("stalled"), alarm="orange"),
+        figure("Jobs with a straggler", "They run, but slowly.", jobs_that_are("straggler"), alarm="yellow"),
+        figure(
+            "GPU-hours idled",
+            "In stalled and hung jobs, over the chosen time.",
+            "sum(increase(ncclwatch_idle_gpu_seconds_total[$__range])) / 3600",
+        ).decimals(1),
+        figure("Ranks watched", "Running ranks that have the agent.", "sum(ncclwatch_ranks)"),
+        figure("Daemons up", "Of those that Prometheus scrapes.", f"avg({UP})", "percentunit"),
+        listing(
+            "Hung and stalled jobs, and their culprits",
+            "For the full report, run ncclwatch show on one of the job's nodes.",
+            'ncclwatch:alert:best{alert!="straggler"}',
+            ALERT_COLUMNS,
+        ).override_by_name("Job", [DynamicConfigValue(id_val="links", value=[JOB_LINK])]),
+        graph(
+            "Idle GPUs",
+            "In stalled and hung jobs. The wait before a stall was noticed is added at once, as a spike.",
+            "sum(rate(ncclwatch_idle_gpu_seconds_total[$__rate_interval]))",
+            "GPUs",
+        ),
+        graph(
+            "Alerts by kind",
+            "One for each job.",
+            "count by (kind) (max by (job_key, kind) (max_over_time(ncclwatch:alert:best[$__rate_interval])))",
+            "{{kind}}",
+        ),
+        listing(
+            "Nodes that were blamed",
+            "Over the chosen time. A node that is named in several jobs needs a look.",
+            "count by (culprit_nodes, kind) (max by (job_key, culprit_nodes, kind) "
+            '(max_over_time(ncclwatch:alert:best{alert!="stalled", culprit_nodes!=""}[$__range])))',
+            {"culprit_nodes": "Node", "kind": "Kind", "Value": "Jobs"},
+        ),
+    ):
+        fleet.with_panel(panel)
+
+    fleet.with_row(Row("Watchdog coverage"))
+    for panel in (
+        graph("Daemons that are down", "Their nodes are not watched.", f"sum(1 - {UP})", "daemons"),
+        graph(
+            "Ranks that are seen in full",
+            "For the others, ncclwatch status says what is not observed.",
+            "avg(ncclwatch_rank_not_observed == bool 0)",
+            "ranks",
+            "percentunit",
+        ),
+        graph(
+            "Ranks by tracking",
+            "How the GPU's progress is followed: stream_writes is best, and host_only sees none of it.",
+            "sum by (level) (ncclwatch_rank_tracking)",
+            "{{level}}",
+        ),
+        graph(
+            "Busy GPUs that are watched",
+            "It needs dcgm-exporter. The others run jobs that lack the agent or do not use NCCL.",
+            f"(count({BUSY_GPUS} and on (UUID) {WATCHED_GPUS}) or vector(0)) / count({BUSY_GPUS})",
+            "GPUs",
+            "percentunit",
+        ),
+    ):
+        fleet.with_panel(panel)
+    return fleet
