@@ -71,6 +71,21 @@ alertmanager:
   # Its key, without a password.
   key_file: ""
 
+# One verdict for a job that spans nodes. docs/cluster.md explains the set-up.
+cluster:
+  # Every member of an etcd that serves nothing else: ["https://etcd-1:2379", "https://etcd-2:2379"].
+  etcd: []
+  # What all keys begin with. Nodes with different prefixes know nothing of each other.
+  prefix: /ncclwatch
+  # A node counts as lost after this long without word from it. Give all nodes the same.
+  lease: 15s
+  # For https: the authorities to trust, in PEM form. Empty stands for the system's.
+  ca_file: ""
+  # This node's client certificate.
+  cert_file: ""
+  # Its key, without a password.
+  key_file: ""
+
 web:
   # Where /metrics, /-/healthy and /-/ready are served, without TLS or passwords. Write ":19628" to
   # let a Prometheus on another machine in. Port 0 picks a free port, which the log names.

@@ -75,14 +75,19 @@ bool Cluster::still_needs(const std::string& job_key) const {
   return place != nullptr && place->has_ended && !place->is_over;
 }
 
-void Cluster::snooze(const std::string& job_key, std::optional<Time> until) {
-  if (const Place* place = find(job_key)) place->member->snooze(until);
+void Cluster::snooze(const std::string& job_key, std::optional<model::Duration> length) {
+  if (const Place* place = find(job_key))
+    place->member->snooze(length ? std::optional(Time::clock::now() + *length) : std::nullopt);
 }
 
 std::vector<Cluster::HeardSnooze> Cluster::take_snoozes() {
   std::vector<HeardSnooze> heard;
   for (auto& [name, place] : places_) {
-    if (const auto snooze = place.member->take_snooze()) heard.push_back({place.job_key, snooze->until});
+    const std::optional<Snooze> snooze = place.member->take_snooze();
+    if (!snooze) continue;
+    const Time now = Time::clock::now();
+    heard.push_back(
+        {place.job_key, snooze->until > now ? std::optional(*snooze->until - now) : std::nullopt});
   }
   return heard;
 }

@@ -12,7 +12,7 @@ class Cluster {
  public:
   struct HeardSnooze {
     std::string job_key;
-    std::optional<model::Time> until;
+    std::optional<model::Duration> length;
   };
 
   Cluster(boost::asio::io_context& io, Options options) : session_(io, std::move(options)) {}
@@ -26,8 +26,8 @@ class Cluster {
   // Its ranks here have exited, and it must still be observed, because those elsewhere have not.
   bool still_needs(const std::string& job_key) const;
 
-  // Tells the job's other nodes; an empty time lifts it.
-  void snooze(const std::string& job_key, std::optional<model::Time> until);
+  // Tells the job's other nodes; no length lifts it.
+  void snooze(const std::string& job_key, std::optional<model::Duration> length);
   std::vector<HeardSnooze> take_snoozes();
 
   // Tells the other nodes that only the daemon stops. Call it again and again, until it says that it is done.

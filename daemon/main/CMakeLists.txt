@@ -6,7 +6,7 @@ ncclwatch_part(main
   SOURCES
     announcement.cpp control.cpp daemon.cpp dump_keeper.cpp dump_writer.cpp logging.cpp on_call.cpp
     reloader.cpp responder.cpp run_log.cpp service_manager.cpp watchdog.cpp worker.cpp
-  USES model settings collect evidence diagnose incident actions render serve
+  USES model settings collect evidence diagnose incident cluster actions render serve
   LIBRARIES spdlog::spdlog Threads::Threads PkgConfig::libsystemd)
 
 add_executable(ncclwatchd main.cpp)

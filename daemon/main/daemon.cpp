@@ -28,6 +28,7 @@ using Error = boost::system::error_code;
 constexpr std::chrono::milliseconds kTickPeriod{100};
 // At exit; after it, what a hanging disk has not taken is given up.
 constexpr std::chrono::seconds kPatienceWithDisk{5};
+constexpr std::chrono::seconds kPatienceWithEtcd{2};
 constexpr int kMostEventsAtExit = 4096;
 
 // Proof takes half a second to confirm, so seeing the first call a little late delays no verdict much.
@@ -62,6 +63,8 @@ class Daemon {
         responder_(watchdog_, writer, control_.runs(), settings),
         dump_keeper_(writer, settings),
         reloader_(settings, load, service_manager_) {
+    if (cluster::Cluster* cluster = watchdog_.cluster())
+      on_call_.on_snooze = std::bind_front(&cluster::Cluster::snooze, cluster);
     spdlog::info("version {} is watching {}: agents at {}, metrics at {}, dumps in {}", settings::version(),
                  settings.node_name, settings.socket.string(), metrics_url(), settings.dump_dir.string());
   }
@@ -76,6 +79,7 @@ class Daemon {
     take_in_what_has_arrived();
     tick();
     responder_.stop();
+    leave_cluster();
   }
 
  private:
@@ -91,12 +95,35 @@ class Daemon {
 
   void tick() {
     const std::vector<incident::Event> events = watchdog_.tick();
+    take_snoozes_from_cluster();
     on_call_.after_tick();
     control_.after_tick(events);
     responder_.after_tick(events);
     dump_keeper_.after_tick(watchdog_.state(), events);
     reloader_.after_tick();
     service_manager_.ticked(watchdog_.state().snapshot.taken_at);
+  }
+
+  void take_snoozes_from_cluster() {
+    if (watchdog_.cluster() == nullptr) return;
+    for (const auto& [job_key, length] : watchdog_.cluster()->take_snoozes()) {
+      try {
+        on_call_.set_snooze(job_key, length);
+      } catch (const std::runtime_error& error) {
+        spdlog::error("a snooze from another node is not applied: {}", error.what());
+      }
+    }
+  }
+
+  // Otherwise the other nodes would take this one for dead, and wait for its lease to elect a leader.
+  void leave_cluster() {
+    if (watchdog_.cluster() == nullptr) return;
+    is_stopping_ = true;
+    const model::Time deadline = model::Time::clock::now() + kPatienceWithEtcd;
+    while (!watchdog_.cluster()->stop(model::Time::clock::now()) && model::Time::clock::now() < deadline) {
+      io_.restart();
+      io_.run_one_for(kTickPeriod);
+    }
   }
 
   // The signal may have overtaken the news that a job has ended.
@@ -112,7 +139,7 @@ class Daemon {
     tick();
     timer_.expires_after(is_at_rest(watchdog_.state().snapshot) ? kRestingTickPeriod : kTickPeriod);
     timer_.async_wait([this](Error cancelled) {
-      if (!cancelled) keep_ticking();
+      if (!cancelled && !is_stopping_) keep_ticking();
     });
   }
 
@@ -129,6 +156,7 @@ class Daemon {
   DumpKeeper dump_keeper_;
   ServiceManager service_manager_;
   Reloader reloader_;
+  bool is_stopping_ = false;
 };
 
 // Every agent costs descriptors, and the usual soft limit is only 1,024.

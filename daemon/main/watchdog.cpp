@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "daemon/diagnose/diagnose.h"
 #include "daemon/main/announcement.h"
@@ -23,6 +24,16 @@ bool has_evidence(const model::Job& job, bool with_stacks) {
   });
 }
 
+cluster::Options cluster_options(const settings::Settings& settings, Worker& worker) {
+  const settings::Cluster& given = settings.cluster;
+  return {.node = settings.node_name,
+          .endpoints = given.etcd,
+          .tls = std::ranges::any_of(given.etcd, &net::Url::secure) ? net::load_tls(given.tls) : nullptr,
+          .prefix = given.prefix,
+          .lease = given.lease,
+          .offload = std::bind_front(&Worker::post, &worker)};
+}
+
 }  // namespace
 
 Watchdog::Watchdog(boost::asio::io_context& io, const settings::Settings& settings, DumpWriter& writer)
@@ -31,20 +42,27 @@ Watchdog::Watchdog(boost::asio::io_context& io, const settings::Settings& settin
       collector_(io, settings.socket, settings.node_name),
       monitor_({.procfs = settings.procfs, .sysfs = settings.sysfs, .unwinding = settings.unwind}) {
   state_.health.started_at = model::Time::clock::now();
+  if (!settings.cluster.etcd.empty())
+    cluster_ = std::make_unique<cluster::Cluster>(io, cluster_options(settings, cluster_worker_.emplace()));
 }
 
 std::vector<incident::Event> Watchdog::tick() {
   const model::Time now = model::Time::clock::now();
-  state_.snapshot = collector_.snapshot(now);
+  take_snapshot(now);
   tracker_.begin_tick(state_.snapshot);
   std::optional<std::string> failure;
-  for (model::Job& job : state_.snapshot.jobs) {
+  for (std::size_t index = 0; index < state_.snapshot.jobs.size(); ++index) {
+    model::Job& job = state_.snapshot.jobs[index];
     try {
-      judge(job);
+      judge(job, index >= collected_jobs_);
     } catch (const std::exception& error) {
       // The other jobs stay watched.
       failure = fmt::format("job {} cannot be judged: {}", job.info.id, error.what());
     }
+  }
+  if (cluster_) {
+    cluster_->end_tick(now);
+    state_.cluster = cluster_->health();
   }
   std::vector<incident::Event> events = tracker_.end_tick(state_.snapshot);
   monitor_.forget_all_but(state_.snapshot);
@@ -61,17 +79,45 @@ std::vector<incident::Event> Watchdog::tick() {
   return events;
 }
 
-void Watchdog::judge(model::Job& job) {
+// A job that has ended here is kept while its other nodes may be waiting for these ranks.
+void Watchdog::take_snapshot(model::Time now) {
+  std::vector<model::Job> earlier = std::exchange(state_.snapshot, collector_.snapshot(now)).jobs;
+  std::vector<model::Job>& jobs = state_.snapshot.jobs;
+  collected_jobs_ = jobs.size();
+  if (!cluster_) return;
+  for (model::Job& job : earlier) {
+    const auto has_its_key = [&job](const model::Job& other) { return other.info.key == job.info.key; };
+    if (cluster_->still_needs(job.info.key) && std::ranges::none_of(jobs, has_its_key))
+      jobs.push_back(std::move(job));
+  }
+}
+
+void Watchdog::judge(model::Job& job, bool is_kept_for_cluster) {
+  const model::Snapshot& snapshot = state_.snapshot;
+  const model::Policy& policy = settings_.policy;
   attach_evidence(job);
-  const std::optional<model::Verdict> verdict =
-      diagnose::diagnose(job, settings_.policy, tracker_.history_of(job), state_.snapshot.taken_at);
-  tracker_.update(state_.snapshot, job, settings_.policy, verdict);
-  finish_captures(job, verdict);
+  std::optional<model::Verdict> verdict;
+  if (!is_kept_for_cluster)
+    verdict = diagnose::diagnose(job, policy, tracker_.history_of(job), snapshot.taken_at);
+
+  cluster::Guidance guidance;
+  if (cluster_)
+    guidance = cluster_->observe({snapshot, job, policy, verdict, tracker_.open_incident(job.info.key)});
+  if (guidance.is_job_wide) {
+    tracker_.mirror(snapshot, job, policy, verdict, guidance.incident.get());
+    const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
+    if (!captures_.empty()) finish_captures(job, open ? std::optional(open->verdict) : std::nullopt);
+  } else {
+    tracker_.update(snapshot, job, policy, verdict);
+    finish_captures(job, verdict);
+  }
 }
 
 void Watchdog::attach_evidence(model::Job& job) {
   const model::Time now = state_.snapshot.taken_at;
   std::optional<model::Time> since = diagnose::evidence_wanted_since(job, settings_.policy, now);
+  // The culprit's node may see no wait of its own.
+  if (cluster_ && !since) since = cluster_->held_up_since(job.info.key);
   const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
   bool want_stacks = open && open->verdict.severity != Severity::info;
   // Proof comes long before a job would count as held up.

@@ -5,10 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "daemon/cluster/cluster.h"
 #include "daemon/collect/collector.h"
 #include "daemon/evidence/monitor.h"
 #include "daemon/incident/tracker.h"
 #include "daemon/main/dump_writer.h"
+#include "daemon/main/worker.h"
 #include "daemon/serve/node_state.h"
 #include "daemon/settings/settings.h"
 
@@ -32,6 +34,8 @@ class Watchdog {
   incident::IncidentPtr amend(const std::string& job_key,
                               const std::function<void(model::Incident&)>& change);
 
+  // Null without etcd.
+  cluster::Cluster* cluster() { return cluster_.get(); }
   const collect::Collector& collector() const { return collector_; }
   serve::OnCallState& on_call_state() { return state_.on_call; }
   const serve::NodeState& state() const { return state_; }
@@ -44,7 +48,8 @@ class Watchdog {
     Captured done;
   };
 
-  void judge(model::Job& job);
+  void take_snapshot(model::Time now);
+  void judge(model::Job& job, bool is_kept_for_cluster);
   void attach_evidence(model::Job& job);
   void finish_captures(const model::Job& job, const std::optional<model::Verdict>& verdict);
   void drop_orphaned_captures();
@@ -56,7 +61,10 @@ class Watchdog {
   collect::Collector collector_;
   evidence::Monitor monitor_;
   incident::Tracker tracker_;
+  std::optional<Worker> cluster_worker_;
+  std::unique_ptr<cluster::Cluster> cluster_;
   serve::NodeState state_;
+  std::size_t collected_jobs_ = 0;  // In the snapshot; those after them are kept for the cluster.
   std::vector<Capture> captures_;
   std::optional<std::string> last_failure_;
 };

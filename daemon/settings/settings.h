@@ -46,6 +46,14 @@ struct Alertmanager {
   net::TlsFiles tls;
 };
 
+// With no endpoint, this node judges its ranks alone.
+struct Cluster {
+  std::vector<net::Url> etcd;
+  std::string prefix = "/ncclwatch";
+  std::chrono::seconds lease{15};
+  net::TlsFiles tls;
+};
+
 // Everything that a flag or a key sets, with its default. Paths are absolute.
 struct Settings {
   std::filesystem::path socket = "/run/ncclwatch/agent.sock";
@@ -56,6 +64,7 @@ struct Settings {
   Actions actions;
   Retention retention;
   Alertmanager alertmanager;
+  Cluster cluster;
   ListenAddress listen_address{"127.0.0.1", 19628};
   LogLevel log_level = LogLevel::info;
   std::filesystem::path procfs = "/proc";

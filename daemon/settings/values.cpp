@@ -81,6 +81,18 @@ model::Duration parse_timer(std::string_view text) {
   return duration;
 }
 
+std::chrono::seconds parse_lease(std::string_view text) {
+  const model::Duration duration = parse_delay(text);
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(duration);
+  if (seconds != duration || seconds < std::chrono::seconds(3) || seconds > std::chrono::minutes(10))
+    refuse("is no lease; write whole seconds, from 3s to 10m");
+  return seconds;
+}
+
+std::string parse_key_prefix(std::string_view text) {
+  return parse_name(text.substr(0, text.find_last_not_of('/') + 1));
+}
+
 bool parse_switch(std::string_view text) {
   const std::string word = lower_case(text);
   if (word == "true" || word == "yes" || word == "on") return true;

@@ -12,6 +12,9 @@ namespace ncclwatch::settings {
 model::Duration parse_delay(std::string_view text);
 // A delay that is long enough to be measured.
 model::Duration parse_timer(std::string_view text);
+std::chrono::seconds parse_lease(std::string_view text);
+// Without slashes at its end.
+std::string parse_key_prefix(std::string_view text);
 bool parse_switch(std::string_view text);
 std::string parse_name(std::string_view text);
 std::filesystem::path parse_path(std::string_view text);
