@@ -7,7 +7,7 @@ namespace ncclwatch::sim {
 
 enum class LaunchFault : std::uint8_t {
   none,
-  stall,        // NCCLSIM_STALL_AT: the kernel starts and never finishes
+  stall,        // NCCLSIM_STALL_AT, NCCLSIM_STALL_UNLESS: the kernel starts and never finishes
   async_error,  // NCCLSIM_ERROR_AT: the same, and ncclCommGetAsyncError yields ncclRemoteError
   gpu_fault,    // NCCLSIM_FAULT_AT: the same as a stall, and event queries fail from then on
 };
