@@ -7,6 +7,6 @@ ncclwatch_part(cli
   LIBRARIES Threads::Threads)
 
 add_executable(ncclwatch_command main.cpp)
-target_link_libraries(ncclwatch_command PRIVATE ncclwatch_cli CLI11::CLI11)
+target_link_libraries(ncclwatch_command PRIVATE ncclwatch_cli ncclwatch_doctor CLI11::CLI11)
 set_target_properties(ncclwatch_command PROPERTIES OUTPUT_NAME ncclwatch)
 ncclwatch_manual(ncclwatch_command ncclwatch 1)

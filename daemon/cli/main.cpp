@@ -5,6 +5,7 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/output.h"
 #include "daemon/cli/top.h"
+#include "daemon/doctor/doctor.h"
 #include "daemon/manual/attach.h"
 #include "daemon/settings/flags.h"
 
@@ -61,8 +62,18 @@ constexpr const char* kAnalyzeFooter = R"(Examples:
   ncclwatch analyze ncclwatch-dumps
   ncclwatch analyze dumps-of-gpu-05 dumps-of-gpu-06 --json)";
 
+constexpr const char* kDoctorFooter =
+    R"(It needs no root and no daemon, and leaves alone any GPU that is in use. The exit code is 1 if a
+check fails, or if the log holds a known error.
+
+Examples:
+  ncclwatch doctor
+  ncclwatch doctor --python .venv/bin/python --nproc-per-node 8 --nnodes 2
+  ncclwatch doctor --log slurm-48211.out)";
+
 struct Arguments {
   Query query;
+  doctor::Options doctor;
   std::vector<settings::Assignment> flags;
   std::vector<std::string> paths;
   bool kill = false;
@@ -127,6 +138,25 @@ void add_show(CLI::App& app, Arguments& given) {
       ->type_name("");
 }
 
+void add_doctor(CLI::App& app, doctor::Options& given) {
+  CLI::App* command =
+      app.add_subcommand("doctor", "Find out why multi-GPU training will not start, here or from a log");
+  command->footer(kDoctorFooter);
+  command->add_flag("--json", given.json, "Print JSON");
+  command->add_option("--python", given.python, "The job's interpreter; the one on PATH if left out")
+      ->type_name("PATH");
+  command->add_option("--nproc-per-node", given.nproc_per_node, "The job's processes on each node")
+      ->type_name("N");
+  command->add_option("--nnodes", given.nnodes, "The job's nodes")->type_name("N");
+  command->add_option("--timeout", given.timeout, "The time for each step, such as importing PyTorch")
+      ->type_name("DURATION")
+      ->capture_default_str();
+  command->add_option("--log", given.log, "Explain a failed job's log instead; - is standard input")
+      ->type_name("FILE")
+      ->excludes("--python")
+      ->excludes("--timeout");
+}
+
 void add_commands(CLI::App& app, Arguments& given) {
   add_run(app, given);
   add_query(app, given, "status", "List your jobs, how far each rank has got, and open incidents")
@@ -147,6 +177,7 @@ void add_commands(CLI::App& app, Arguments& given) {
       ->add_option("PATH", given.paths, "An incident.json, its folder, or a dump directory")
       ->type_name("")
       ->required();
+  add_doctor(app, given.doctor);
 }
 
 // Where the command of `run` begins, or `argc`. CLI11 must not see a job's arguments, as it would
@@ -176,6 +207,7 @@ int start(int argc, char** argv) {
   if (const auto exit_code = settings::parse_arguments(app, parsed, argv)) return *exit_code;
 
   if (app.got_subcommand("run")) return run(given.flags, given.kill, {argv + command_at, argv + argc});
+  if (app.got_subcommand("doctor")) return doctor::run(given.doctor);
   if (app.got_subcommand("status")) return status(given.query);
   if (app.got_subcommand("top")) return top(given.query, given.refreshes);
   if (app.got_subcommand("show")) return show(given.query, given.subject, given.html);

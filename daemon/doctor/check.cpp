@@ -1,0 +1,58 @@
+#include "daemon/doctor/check.h"
+
+#include <utility>
+
+namespace ncclwatch::doctor {
+
+std::string_view name_of(Status status) {
+  switch (status) {
+    case Status::pass:
+      return "PASS";
+    case Status::skipped:
+      return "SKIPPED";
+    case Status::warn:
+      return "WARN";
+    case Status::fail:
+      return "FAIL";
+  }
+  return {};
+}
+
+void Check::raise(Status severity, std::string problem, std::string remedy) {
+  const bool leads = severity > status;
+  if (leads) {
+    status = severity;
+    std::swap(summary, problem);
+    std::swap(fix, remedy);
+  }
+  if (problem.empty()) return;
+  details.insert(leads ? details.begin() : details.end(), remedy.empty() ? problem : problem + " " + remedy);
+}
+
+Check passed(std::string summary) {
+  return {Status::pass, std::move(summary)};
+}
+
+Check skipped(std::string reason, std::string fix) {
+  return {Status::skipped, std::move(reason), std::move(fix)};
+}
+
+Check warned(std::string problem, std::string fix) {
+  return {Status::warn, std::move(problem), std::move(fix)};
+}
+
+Check failed(std::string problem, std::string fix) {
+  return {Status::fail, std::move(problem), std::move(fix)};
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : "s");
+}
+
+std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
+  return text;
+}
+
+}  // namespace ncclwatch::doctor
