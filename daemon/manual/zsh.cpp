@@ -30,6 +30,15 @@ constexpr const char* kDispatch = R"(  if ((CURRENT == 2)) && [[ $PREFIX != -* ]
 {cases}  esac
 )";
 
+constexpr const char* kJobCommand = R"(      local dashes=$words[(i)--]
+      if ((dashes < CURRENT)); then
+        shift $dashes words
+        ((CURRENT -= dashes))
+        _normal
+        return
+      fi
+)";
+
 // For a part of a specification in single quotes.
 std::string escaped(std::string text) {
   for (const char* special : {"\\", "[", "]", ":"})
@@ -63,10 +72,8 @@ std::string arguments_call(const Command& command, const std::string& indent) {
         takes_value ? fmt::format(":{}:{}", escaped(flag.value_name), offer(flag.value_name)) : ""));
   }
   for (const Operand& operand : command.operands) {
-    const bool is_job = offer_for(operand.name) == Offer::command;
-    specifications.push_back(is_job ? "'*::COMMAND:_normal'"
-                                    : fmt::format("'{}:{}:{}'", operand.repeats ? "*" : "",
-                                                  escaped(operand.name), offer(operand.name)));
+    specifications.push_back(
+        fmt::format("'{}:{}:{}'", operand.repeats ? "*" : "", escaped(operand.name), offer(operand.name)));
   }
   const std::string next_line = " \\\n  " + indent;
   return fmt::format("{}_arguments -S{}{}\n", indent, next_line, fmt::join(specifications, next_line));
@@ -77,8 +84,10 @@ std::string dispatch(const Command& program) {
   std::string cases;
   for (const Command& command : program.subcommands) {
     subcommands += fmt::format("\n      '{}:{}'", command.name, escaped(command.description));
-    cases += fmt::format("    {})\n      shift words\n      ((CURRENT--))\n{}      return\n      ;;\n",
-                         command.name, arguments_call(command, "      "));
+    const bool takes_job =
+        !command.operands.empty() && offer_for(command.operands.front().name) == Offer::command;
+    cases += fmt::format("    {})\n      shift words\n      ((CURRENT--))\n{}{}      return\n      ;;\n",
+                         command.name, takes_job ? kJobCommand : "", arguments_call(command, "      "));
   }
   return fmt::format(kDispatch, fmt::arg("subcommands", subcommands), fmt::arg("cases", cases));
 }

@@ -41,7 +41,7 @@ dt { color: var(--soft); font: bold 11px var(--mono); letter-spacing: .04em; }
 dd { margin: 0; font-size: 13px; }
 dd.key { font-size: 14px; font-weight: 600; }
 
-svg { display: block; max-width: 100%; min-width: min-content; margin: auto; font: 12.5px var(--mono); }
+svg { display: block; max-width: 100%; font: 12.5px var(--mono); }
 svg text { fill: var(--text); }
 svg .name { font-weight: bold; }
 svg .tag { fill: var(--soft); }
@@ -55,16 +55,18 @@ svg .cause rect { fill: var(--mark-fill); stroke: var(--mark); stroke-width: 2; 
 .differs path, .differs circle { fill: var(--page); stroke: var(--mark); stroke-width: 2; }
 .differs text { font-size: 19px; font-weight: bold; text-anchor: middle; }
 
-table { height: 1px; margin: auto; border-collapse: collapse; }
+table { height: 1px; border-collapse: collapse; }
 thead th { padding: 2px 8px; color: var(--soft); font-size: 12px; font-weight: normal; text-align: left; }
 tbody th { min-width: 110px; max-width: 170px; padding: 3px 12px 3px 0; font-size: 13px; text-align: left; }
 td { height: 100%; padding: 3px; vertical-align: top; }
 .divergence { padding-left: 8px; border-left: 2px dashed var(--mark); }
 td:has(+ .divergence) { padding-right: 8px; }
 thead .divergence { color: var(--mark); font-weight: bold; white-space: nowrap; }
-.step { display: flex; flex-direction: column; height: 100%; padding: 4px 7px; border: 1px solid var(--line);
-  border-radius: 5px; background: var(--panel); font: 11px/1.4 var(--mono); overflow-wrap: normal; }
+.step { display: flex; flex-direction: column; min-width: 118px; height: 100%; padding: 4px 7px;
+  border: 1px solid var(--line); border-radius: 5px; overflow-wrap: normal;
+  background: var(--panel); font: 11px/1.4 var(--mono); }
 .step:has(+ small) { height: auto; }
+.step b, .step i { white-space: nowrap; }
 .step span { color: var(--soft); }
 .step i { margin-top: auto; font-style: normal; }
 .step.done i { color: var(--soft); }

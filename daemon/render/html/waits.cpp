@@ -25,6 +25,7 @@ constexpr int kPadding = 11;
 constexpr int kLineHeight = 17;
 constexpr double kLetterWidth = 7.6;
 constexpr std::size_t kMostLinesOfText = 4;
+constexpr std::size_t kCountedAtAGlance = 8;
 
 struct Text {
   const char* style;
@@ -67,7 +68,7 @@ std::vector<Text> texts_of(const Box& box, Kind kind, int width) {
   const auto add = [&](const char* style, const std::string& text) {
     for (std::string& line : break_lines(text, letters)) texts.push_back({style, std::move(line)});
   };
-  std::string tag = box.ranks.size() > 1 ? fmt::format("{} ranks", box.ranks.size()) : "";
+  std::string tag = box.ranks.size() > kCountedAtAGlance ? fmt::format("{} ranks", box.ranks.size()) : "";
   if (box.role == Box::Role::culprit)
     tag = fmt::format("{}{}{}", culprit_mark(kind), tag.empty() ? "" : ": ", tag);
   add("tag", tag);
