@@ -58,6 +58,12 @@ Examples:
   ncclwatch dump
   ncclwatch dump 48211 --dump-dir /scratch/dumps)";
 
+constexpr const char* kSnoozeFooter = R"(Incidents are still found and stored meanwhile.
+
+Examples:
+  ncclwatch snooze 48211 2h
+  ncclwatch snooze 48211 off)";
+
 constexpr const char* kAnalyzeFooter = R"(Examples:
   ncclwatch analyze ncclwatch-dumps
   ncclwatch analyze dumps-of-gpu-05 dumps-of-gpu-06 --json)";
@@ -113,7 +119,6 @@ CLI::App* add_query(CLI::App& app, Arguments& given, const char* name, const cha
   CLI::App* command = add_report(app, given, name, description);
   command->add_option("--socket", given.query.socket, "Ask only the daemon with this --socket")
       ->type_name("PATH");
-
   return command;
 }
 
@@ -168,6 +173,7 @@ void add_commands(CLI::App& app, Arguments& given) {
   dump->add_option("JOB", given.subject, "A job's id or name; all of yours if left out")->type_name("");
   dump->add_option("--dump-dir", given.dump_dir, "Where to save it")->type_name("DIR")->capture_default_str();
   CLI::App* snooze = add_query(app, given, "snooze", "Stop a job's alerts and actions for a while");
+  snooze->footer(kSnoozeFooter);
   snooze->add_option("JOB", given.subject, "A job's id or name")->type_name("")->required();
   snooze->add_option("DURATION", given.length, "Such as 30m or 2h, up to 168h; off lifts the snooze")
       ->type_name("")
@@ -195,7 +201,6 @@ int start_of_command(int argc, char** argv) {
 
 int start(int argc, char** argv) {
   CLI::App app("Says which rank holds up an NCCL job, why, and what to do.", "ncclwatch");
-
   app.set_version_flag("--version", "ncclwatch " + std::string(settings::version()));
   app.require_subcommand(1);
   Arguments given;
