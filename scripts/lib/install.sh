@@ -51,6 +51,24 @@ holds() {
   [[ -f $1/.requirements && $(<"$1/.requirements") == "${*:2}" ]]
 }
 
+# apt_unpack_tree FOLDER PACKAGE... unpacks packages, with the dependencies that this machine lacks, into a
+# folder that tests lay over a root of their own.
+apt_unpack_tree() {
+  local folder=$1 scratch missing archive
+  ! holds "$@" || return 0
+  say "Unpacking into $folder: ${*:2}"
+  apt_refresh
+  mapfile -t missing < <(apt-get install --simulate --no-install-recommends "${@:2}" | awk '$1 == "Inst" {print $2}')
+  scratch=$(mktemp -d)
+  chmod a+rwx "$scratch"
+  rm -rf "$folder"
+  mkdir -p "$folder/usr"
+  (cd "$scratch" && apt-get download -qq "${@:2}" "${missing[@]}")
+  for archive in "$scratch"/*.deb; do dpkg -x "$archive" "$folder"; done
+  rm -rf "$scratch"
+  echo "${*:2}" >"$folder/.requirements"
+}
+
 # pip_environment FOLDER REQUIREMENT... keeps a virtual environment.
 pip_environment() {
   local folder=$1

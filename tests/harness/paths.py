@@ -14,6 +14,7 @@ SIMULATOR = BUILD / "sim"
 # scripts/setup fills this folder.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ncclwatch"
 TOOLS = CACHE / "tools/bin"  # promtool and py-spy
+SLURM = CACHE / "slurm"  # unpacked packages
 TORCH = CACHE / "torch"  # a virtual environment
 NCCL4PY = CACHE / "wheels/nccl4py"  # its numpy is the one in TORCH
 REAL_NCCL = CACHE / "wheels/nccl/nvidia/nccl/lib/libnccl.so.2"

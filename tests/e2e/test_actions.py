@@ -1,0 +1,238 @@
+"""Hooks and kills: when they are taken, when they are not, and what the incident says of them."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import SHORT_TIMERS, wait_for
+from harness.actions import STUCK, acted_on, outcomes
+from harness.cli import User, wait_for_output
+from harness.daemon import read_incidents
+from harness.job import PLAYER
+
+# Without stacks to wait for, an action comes as soon as the page.
+QUICK = ("--stall-after", "500ms", "--page-after", "1s", "--unwind", "false")
+KILL = ("--actions.kill", "true")
+
+
+@pytest.fixture
+def hook(processes):
+    """hook(body) writes a shell script. $HERE is a folder for what it leaves."""
+
+    def write(body, name="hook.sh"):
+        path = processes.folder / name
+        path.write_text(f"#!/bin/sh\nHERE={processes.folder}\n{body}\n")
+        path.chmod(0o755)
+        return path
+
+    return write
+
+
+def wait_for_ticks(daemon, count=15):
+    first = daemon.total("ncclwatch_ticks_total")
+    daemon.wait_for(lambda: daemon.total("ncclwatch_ticks_total") >= first + count, "ticks")
+
+
+def assert_left_alone(daemon, running):
+    wait_for_ticks(daemon)
+    assert [incident["actions"] for incident in daemon.incidents() if incident["actions"]] == []
+    running.release()
+    assert set(running.finish()) == {0}
+
+
+def has_ended(pid):
+    status = Path(f"/proc/{pid}/status")
+    return not status.exists() or "zombie" in status.read_text()
+
+
+def test_nothing_is_done_by_default(start_daemon, job):
+    daemon = start_daemon(*QUICK)
+    stuck = job(2, daemon.socket).play(STUCK)
+    daemon.wait_for_incident("critical")
+    assert_left_alone(daemon, stuck)
+
+
+def test_hooks_and_then_the_kill_follow_the_dump_and_spare_other_jobs(start_daemon, job, hook, processes):
+    first = hook('cp "$NCCLWATCH_DUMP/incident.json" $HERE/stored; echo node >>$HERE/calls', "node hook; $x")
+    second = hook("cat >$HERE/input; echo job $# >>$HERE/calls; echo noise; echo requeued >&2")
+    daemon = start_daemon(*SHORT_TIMERS, *KILL, "--actions.node-hook", first, "--actions.hook", second)
+    other = job(2, daemon.socket).play("*: allreduce 8 f32; sync; hold")
+    name = "a\"b'\n$(touch x)`id`"
+    stuck = job(2, daemon.socket, env={"SLURM_JOB_NAME": name}).play(STUCK)
+    assert stuck.finish() == [-signal.SIGTERM] * 2
+    assert outcomes(daemon) == [
+        ("done", "the hook node hook; $x ran"),
+        ("done", "the hook hook.sh ran: requeued"),
+        ("done", "ended ranks 0-1 with SIGTERM"),
+    ]
+    assert (processes.folder / "calls").read_text() == "node\njob 0\n"
+    stored, given = (json.loads((processes.folder / file).read_text()) for file in ("stored", "input"))
+    assert (stored["severity"], len(stored["actions"])) == ("critical", 3)
+    assert all(rank["evidence"]["stacks"] for rank in stored["ranks"])
+    assert (given["id"], given["job"]["name"], given["verdict"]["culprits"]) == (stored["id"], name, [1])
+
+    report = acted_on(daemon).folder / "report.txt"
+    daemon.wait_for(lambda: "ended ranks 0-1 with SIGTERM" in report.read_text(), "the ACTION line")
+    assert "nothing was killed" not in report.read_text()
+    other.release()
+    assert other.finish() == [0, 0]
+
+
+def test_a_rank_that_ignores_sigterm_gets_sigkill_and_the_verdict_stands(start_daemon, job):
+    daemon = start_daemon(*QUICK, *KILL, "--actions.kill-grace", "3s", "--page-hold", "0s")
+    stuck = job(2, daemon.socket)
+    (stuck.folder / "case.json").write_text(json.dumps({"ranks": 2, "program": STUCK}))
+    stuck.run(
+        ["sh", "-c", '[ $RANK = 1 ] || trap "" TERM; exec "$@"', "sh", sys.executable, PLAYER, stuck.folder]
+    )
+    assert stuck.finish() == [-signal.SIGKILL, -signal.SIGTERM]
+    assert outcomes(daemon) == [("done", "ended rank 1 with SIGTERM, and ended rank 0 with SIGKILL")]
+    assert [(found.kind, found.culprits) for found in daemon.incidents("critical")] == [("host_stuck", [1])]
+
+
+def test_a_dry_run_only_says_what_it_would_do(start_daemon, job, hook, processes):
+    daemon = start_daemon(
+        *QUICK, *KILL, "--actions.hook", hook("touch $HERE/ran"), "--actions.dry-run", "true"
+    )
+    stuck = job(2, daemon.socket).play(STUCK)
+    assert outcomes(daemon) == [
+        ("dry_run", "dry run: would run the hook hook.sh"),
+        ("dry_run", "dry run: would end ranks 0-1"),
+    ]
+    wait_for_ticks(daemon)
+    assert daemon.process.output.count("would end ranks 0-1") == 1
+    stuck.release()
+    assert stuck.finish() == [0, 0]
+    assert not (processes.folder / "ran").exists()
+
+
+def test_a_warning_is_not_acted_on(start_daemon, job):
+    daemon = start_daemon(*QUICK, *KILL, "--page-after", "1h")
+    stuck = job(2, daemon.socket).play(STUCK)
+    daemon.wait_for_incident("warning")
+    assert_left_alone(daemon, stuck)
+
+
+@pytest.mark.parametrize("hold", ["1h", "1s"])
+def test_the_kill_waits_for_page_hold(start_daemon, job, hold):
+    daemon = start_daemon(*QUICK, *KILL, "--page-after", "1h", "--page-hold", hold)
+    lost = job(2, daemon.socket).play("*: allreduce 8 f32; sync\n1: exit 3\n0: allreduce 8 f32; sync")
+    assert daemon.wait_for_incident("critical").kind == "rank_gone"
+    if hold == "1s":
+        assert outcomes(daemon) == [("done", "ended rank 0 with SIGTERM")]
+    else:
+        wait_for_ticks(daemon)
+        assert (lost.ranks[0].poll(), daemon.incidents("critical")[0]["actions"]) == (None, [])
+
+
+def test_a_mismatch_is_ended_if_it_hangs(start_daemon, job):
+    daemon = start_daemon(*QUICK, *KILL)
+    assert (
+        job(2, daemon.socket).play("0: allreduce 8 f32\n1: allreduce 9 f32").finish() == [-signal.SIGTERM] * 2
+    )
+    assert acted_on(daemon).kind == "mismatch"
+
+
+def test_a_job_that_outlives_a_mismatch_may_write_its_checkpoint(start_daemon, job):
+    daemon = start_daemon(*SHORT_TIMERS, *KILL, "--unwind", "false")
+    program = "0: allreduce 8 f32 op=max\n1: allreduce 8 f32\n*: sync\n1: write_file 5\n*: allreduce 8 f32"
+    assert job(2, daemon.socket).play(program).finish() == [0, 0]
+    assert [(found.kind, found["actions"]) for found in daemon.incidents("critical")] == [("mismatch", [])]
+
+
+def test_a_job_whose_awaited_rank_cannot_be_seen_is_left_alone(start_daemon, job):
+    daemon = start_daemon(*QUICK, *KILL)
+    stuck = job(2, daemon.socket, rank_env={1: {"NCCLWATCH_DISABLE": "1"}}).play(STUCK)
+    assert daemon.wait_for_incident("critical").kind == "unknown"
+    assert_left_alone(daemon, stuck)
+
+
+def test_a_snoozed_job_is_left_alone_until_the_snooze_ends(start_daemon, job):
+    daemon = start_daemon(*QUICK, *KILL)
+    stuck = job(2, daemon.socket, env={"NCCLWATCH_JOB": "slow"})
+    stuck.play("*: allreduce 8 f32; sync; mark; hold\n1: block\n*: allreduce 8 f32")
+    stuck.wait_for_marks(2)
+    daemon.wait_for(lambda: daemon.cli("snooze", "slow", "1h").returncode == 0, "the snooze")
+    stuck.release()
+    daemon.wait_for_incident("critical")
+    wait_for_ticks(daemon)
+    assert [rank.poll() for rank in stuck.ranks] == [None, None]
+    daemon.cli("snooze", "slow", "off")
+    assert stuck.finish() == [-signal.SIGTERM] * 2
+
+
+def test_a_job_that_recovers_while_the_hook_runs_is_not_killed(start_daemon, job, hook, processes):
+    slow = hook("touch $HERE/began; until [ -e $HERE/go ]; do sleep 0.1; done")
+    daemon = start_daemon(*QUICK, *KILL, "--actions.hook", slow, "--actions.hook-timeout", "1h")
+    stuck = job(2, daemon.socket).play(STUCK + "; block")
+    daemon.wait_for((processes.folder / "began").exists)
+    stuck.release()
+    daemon.wait_for(lambda: daemon.incidents("critical")[0]["state"] == "resolved")
+    (processes.folder / "go").touch()
+    assert outcomes(daemon) == [
+        ("done", "the hook hook.sh ran"),
+        ("skipped", "skipped the kill, as the hang was over"),
+    ]
+    assert [rank.poll() for rank in stuck.ranks] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("body", "detail"),
+    [
+        (r"printf 'no \033[2Jway\377\n\n'; exit 3", r"failed with exit code 3: no \x1b[2Jway"),
+        ("trap '' TERM; yes", "was killed after 1s: y"),
+        ("kill -KILL $$", "died of signal 9"),
+    ],
+)
+def test_a_hook_that_fails_is_reported_and_the_kill_follows(start_daemon, job, hook, body, detail):
+    daemon = start_daemon(*QUICK, *KILL, "--actions.hook", hook(body), "--actions.hook-timeout", "1s")
+    job(2, daemon.socket).play(STUCK)
+    assert outcomes(daemon) == [
+        ("failed", f"the hook hook.sh {detail}"),
+        ("done", "ended ranks 0-1 with SIGTERM"),
+    ]
+
+
+def test_a_hook_that_never_returns_stops_nothing_and_ends_with_the_daemon(start_daemon, job, hook, processes):
+    endless = hook("sleep 3600 & echo $! >>$HERE/children; wait")
+    daemon = start_daemon(*QUICK, "--actions.hook", endless, "--actions.hook-timeout", "1h")
+    children = processes.folder / "children"
+    for count in (1, 2):
+        job(2, daemon.socket).play(STUCK)
+        daemon.wait_for(lambda count=count: children.exists() and len(children.read_text().split()) == count)
+        assert len(daemon.samples("ncclwatch_incident_info", severity="critical")) == count
+    daemon.process.terminate()
+    assert daemon.process.finish() == 0
+    wait_for(lambda: all(map(has_ended, children.read_text().split())), "the hooks' children to end")
+    details = [action["detail"] for incident in daemon.incidents() for action in incident["actions"]]
+    assert len(details) == 2
+    assert all("the daemon stopped" in detail for detail in details)
+
+
+@pytest.mark.parametrize("through_node", [False, True])
+def test_run_kill_ends_a_hung_job_with_its_own_exit_code(processes, start_daemon, through_node):
+    # The node's own actions are off.
+    user = User(processes, start_daemon(*QUICK).socket if through_node else None)
+    run = user.run_job(STUCK, "--kill", *(() if through_node else QUICK))
+    assert run.finish() == 111
+    assert ("this node's daemon" in run.output) == through_node
+    assert "the job hangs; ending it" in run.output
+    assert "host_stuck" in run.output
+    stored = read_incidents(processes.folder / "node-dumps" if through_node else user.dump_dir, "critical")
+    assert [action["kind"] for action in stored[0]["actions"]] == ["kill"]
+    assert all(has_ended(rank["pid"]) for rank in stored[0]["ranks"])
+
+
+def test_run_kill_passes_the_exit_code_of_a_job_that_does_not_hang(processes):
+    assert User(processes).cli("run", "--kill", "sh", "-c", "exit 7").returncode == 7
+
+
+def test_run_without_kill_leaves_a_hung_job_alone(processes):
+    user = User(processes)
+    run = user.run_job(STUCK, *QUICK)
+    wait_for_output(run, "critical incident")
+    user.release()
+    assert run.finish() == 0
