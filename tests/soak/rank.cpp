@@ -66,7 +66,7 @@ int main(int argc, char** argv) try {
 
   for (int done = 0; fate == "steady"; ++done) {
     step(1);
-    if (done >= kFirstSteadySteps) std::this_thread::sleep_for(500ms);
+    if (done >= kFirstSteadySteps) std::this_thread::sleep_for(3s);
   }
   for (int done = 0; done < kSteps; ++done) {
     step(1);
