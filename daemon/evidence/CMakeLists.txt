@@ -3,7 +3,7 @@ ncclwatch_part(evidence
     cgroups.cpp descendants.cpp exit_watch.cpp files.cpp hardware_watch.cpp io_meter.cpp kernel_log.cpp
     monitor.cpp motion.cpp mounts.cpp native_stacks.cpp nvml.cpp ports.cpp probe.cpp process_sampler.cpp
     process_watch.cpp procfs.cpp python_stacks.cpp socket_names.cpp socket_traffic.cpp stack_sample.cpp
-    stack_watch.cpp subprocess.cpp syscalls.cpp tree_counter.cpp waits.cpp
+    stack_watch.cpp subject.cpp subprocess.cpp syscalls.cpp tree_counter.cpp waits.cpp
   USES model
   LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 

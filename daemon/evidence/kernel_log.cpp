@@ -54,15 +54,21 @@ std::deque<Xid> KernelLog::read_xids() {
   }
 }
 
+// The kernel also logs text that users choose, such as a crashed program's name. So only a message that
+// begins as the driver's does, up to the end of the address, counts.
 void KernelLog::take_line(std::string_view line) {
-  const auto start = line.find("NVRM: Xid (");
-  if (start == std::string_view::npos) return;
+  const auto stamp_end = line.find_first_of(";]");
+  if (stamp_end == std::string_view::npos) return;
+  const auto start = line.find_first_not_of(' ', stamp_end + 1);
+  if (start == std::string_view::npos || !line.substr(start).starts_with("NVRM: Xid (")) return;
   const auto logged = parse_stamp(line.substr(0, start));
   if (!logged) return;
   line.remove_prefix(line.find("Xid", start));
   std::string_view pci_id = line.substr(line.find('(') + 1);
   if (pci_id.starts_with("PCI:")) pci_id.remove_prefix(4);
-  xids_.push_back({*logged, std::string(pci_id.substr(0, pci_id.find(')'))), model::valid_utf8(line)});
+  const auto id_end = pci_id.find_first_not_of("0123456789abcdefABCDEF:.");
+  if (id_end == std::string_view::npos || (pci_id[id_end] != ')' && pci_id[id_end] != ' ')) return;
+  xids_.push_back({*logged, std::string(pci_id.substr(0, id_end)), model::valid_utf8(line)});
   if (xids_.size() > kKeptXids) xids_.pop_front();
 }
 

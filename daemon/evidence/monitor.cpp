@@ -53,7 +53,8 @@ void Monitor::attach(model::Job& job, std::optional<model::Time> held_up_since, 
   std::erase_if(watch.processes, [&](const auto& process) { return !by_process.contains(process.first); });
   for (const auto& [pid, ranks] : by_process) {
     ProcessWatch& process =
-        watch.processes.try_emplace(pid, state_->options, state_->probes, *ranks[0]).first->second;
+        watch.processes.try_emplace(pid, state_->options, state_->probes, *ranks[0], job.info.uid)
+            .first->second;
     process.attach(ranks, stall, now);
     for (model::Rank* rank : ranks) {
       if (!rank->evidence) continue;

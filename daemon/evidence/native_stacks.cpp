@@ -8,17 +8,21 @@
 
 namespace ncclwatch::evidence {
 
-NativeStacks read_native_stacks(const Options& options, int pid, const std::map<int, int>& samples,
+NativeStacks read_native_stacks(const Options& options, Subject subject, const std::map<int, int>& samples,
                                 bool may_interrupt) {
   constexpr std::chrono::seconds kDeadline(8);
   const auto unwinder = find_program(options.unwinder);
   if (!unwinder) throw std::runtime_error(options.unwinder + " is not installed");
-  std::vector<std::string> arguments{may_interrupt ? "interrupt" : "read", std::to_string(pid)};
+  std::vector<std::string> arguments{may_interrupt ? "interrupt" : "read", std::to_string(subject.pid)};
   for (const auto& [tid, count] : samples) arguments.push_back(fmt::format("{}:{}", tid, count));
+
+  require_open_to_its_user(options.procfs, subject);
+  const std::string output = run_program(*unwinder, arguments, kDeadline);
+  require_open_to_its_user(options.procfs, subject);
 
   NativeStacks stacks;
   std::map<int, std::vector<StackSample>> by_thread;
-  for (StackSample& sample : parse_samples(run_program(*unwinder, arguments, kDeadline))) {
+  for (StackSample& sample : parse_samples(output)) {
     if (sample.frames.empty()) {
       stacks.failures[sample.tid] = sample.failure;
     } else {

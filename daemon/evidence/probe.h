@@ -3,6 +3,7 @@
 #include <exception>
 #include <functional>
 #include <future>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,8 +17,9 @@ namespace ncclwatch::evidence {
 struct Probe {
   ProbeHealth health;
   model::Duration deadline{};
-  int most_at_once = 0;  // Overdue runs do not count, so that stuck ranks starve no other.
-  int running = 0;
+  // For each user, and overdue runs do not count, so that nobody's ranks starve another's.
+  int most_at_once = 0;
+  std::map<unsigned, int> running;
 };
 
 struct Probes {
@@ -59,13 +61,13 @@ std::string overrun_reason(model::Duration deadline);
 template <typename Value>
 class Background {
  public:
-  explicit Background(Probe& probe) : probe_(probe) {}
+  explicit Background(Probe& probe, unsigned uid = 0) : probe_(probe), running_(probe.running[uid]) {}
   ~Background() { release(); }
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
 
   bool due(model::Time now, model::Duration interval) const {
-    return !run_.valid() && probe_.running < probe_.most_at_once &&
+    return !run_.valid() && running_ < probe_.most_at_once &&
            (!started_at_ || now - *started_at_ >= interval);
   }
 
@@ -73,7 +75,7 @@ class Background {
     auto promise = std::make_shared<std::promise<Outcome<Value>>>();
     run_ = promise->get_future();
     started_at_ = now;
-    ++probe_.running;
+    ++running_;
     ++probe_.health.runs;
     try {
       run_detached([promise, work = std::move(work)] { promise->set_value(attempt(work)); });
@@ -96,7 +98,7 @@ class Background {
     }
     if (now - *started_at_ < probe_.deadline) return false;
     if (!std::exchange(overdue_, true)) {
-      --probe_.running;
+      --running_;
       ++probe_.health.overdue;
       ++probe_.health.failures;
     }
@@ -119,11 +121,12 @@ class Background {
   }
 
   void release() {
-    if (run_.valid()) --(overdue_ ? probe_.health.overdue : probe_.running);
+    if (run_.valid()) --(overdue_ ? probe_.health.overdue : running_);
     overdue_ = false;
   }
 
   Probe& probe_;
+  int& running_;
   std::future<Outcome<Value>> run_;
   std::optional<model::Time> started_at_;
   bool overdue_ = false;

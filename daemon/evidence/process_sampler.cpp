@@ -33,8 +33,12 @@ double seconds(model::Duration duration) {
 
 }  // namespace
 
-ProcessSampler::ProcessSampler(const Options& options, int pid)
-    : procfs_(options.procfs), pid_(pid), directory_(process_directory(procfs_, pid)), cgroups_(options) {}
+ProcessSampler::ProcessSampler(const Options& options, Subject subject)
+    : procfs_(options.procfs),
+      pid_(subject.pid),
+      uid_(subject.uid),
+      directory_(process_directory(procfs_, pid_)),
+      cgroups_(options) {}
 
 model::RankEvidence ProcessSampler::measure(const std::vector<int>& threads, model::Time since) {
   if (!sampled_at_ || *sampled_at_ < since) {
@@ -54,6 +58,7 @@ model::RankEvidence ProcessSampler::measure(const std::vector<int>& threads, mod
 model::RankEvidence ProcessSampler::sample(const std::vector<int>& threads) {
   const auto stat = read_stat(directory_);
   if (!stat) throw std::runtime_error(describe_failure(directory_ / "stat"));
+  require_open_to_its_user(procfs_, {pid_, uid_});
   model::RankEvidence evidence{.stopped = stat->state == 'T',
                                .frozen = cgroups_.is_frozen(directory_),
                                .in_debugger = is_held_by_debugger(stat->state)};
@@ -64,6 +69,7 @@ model::RankEvidence ProcessSampler::sample(const std::vector<int>& threads) {
   sample_tree(*stat, evidence, interval);
   evidence.sampled_at = model::Time::clock::now();
   sample_own_threads(threads, evidence);
+  require_open_to_its_user(procfs_, {pid_, uid_});
   for (const auto& [id, cpu] : cpu_) {
     const auto earlier = earlier_cpu_.find(id);
     if (earlier != earlier_cpu_.end() && cpu > earlier->second) interval.cpu[id] = cpu - earlier->second;
@@ -108,6 +114,7 @@ void ProcessSampler::sample_tree(const Stat& root, model::RankEvidence& evidence
     cpu_[pid] = std::max(stat->cpu, read_run_time(directory).value_or(0s));
     // One that was born since the last sample has used all its time since then.
     const auto [earlier, is_new] = earlier_cpu_.try_emplace(pid);
+    if (!is_open_to_its_user(procfs_, {pid, uid_})) continue;  // Its CPU time is public.
     const bool starts_programs = has_reaped(pid, *stat) || since_boot() - stat->started < kProgramStart;
     if (const auto io = read_io(directory)) {
       tree[pid] = {directory, *io, is_new || earlier->second != cpu_[pid], starts_programs};

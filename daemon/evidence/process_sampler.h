@@ -8,6 +8,7 @@
 #include "daemon/evidence/descendants.h"
 #include "daemon/evidence/io_meter.h"
 #include "daemon/evidence/socket_names.h"
+#include "daemon/evidence/subject.h"
 #include "daemon/model/evidence.h"
 
 namespace ncclwatch::evidence {
@@ -15,7 +16,7 @@ namespace ncclwatch::evidence {
 // Samples one process tree through one stall. Any call may block.
 class ProcessSampler {
  public:
-  ProcessSampler(const Options& options, int pid);
+  ProcessSampler(const Options& options, Subject subject);
 
   // `threads` are the own threads, the main one first. Rates leave out what happened before
   // `since`. The first call takes two samples. It throws if the process cannot be read at all.
@@ -41,6 +42,7 @@ class ProcessSampler {
 
   Path procfs_;
   int pid_;
+  unsigned uid_;
   Path directory_;
   Cgroups cgroups_;
   Descendants descendants_;

@@ -36,12 +36,12 @@ std::vector<int> own_threads(std::span<model::Rank* const> ranks) {
 }  // namespace
 
 ProcessWatch::ProcessWatch(const std::shared_ptr<const Options>& options, Probes& probes,
-                           const model::Rank& rank)
+                           const model::Rank& rank, unsigned uid)
     : options_(options),
-      pid_(rank.pid),
-      exit_(options, probes.exit, pid_, !rank.exited_at),
-      stacks_(options, probes, pid_),
-      sample_(probes.process) {}
+      subject_{rank.pid, uid},
+      exit_(options, probes.exit, rank.pid, !rank.exited_at),
+      stacks_(options, probes, subject_),
+      sample_(probes.process, uid) {}
 
 void ProcessWatch::attach(std::span<model::Rank* const> ranks, const std::optional<Stall>& stall,
                           model::Time now) {
@@ -80,9 +80,9 @@ void ProcessWatch::attach(std::span<model::Rank* const> ranks, const std::option
 void ProcessWatch::schedule_sample(std::span<model::Rank* const> ranks, const Stall& stall) {
   if (!sample_.due(stall.now, sampler_ ? kSamplePace.interval(stall.age()) : 0s)) return;
   if (!sampler_) sampler_ = std::make_shared<std::optional<ProcessSampler>>();
-  sample_.start(stall.now, [sampler = sampler_, options = options_, pid = pid_, threads = own_threads(ranks),
-                            since = stall.since] {
-    if (!*sampler) sampler->emplace(*options, pid);
+  sample_.start(stall.now, [sampler = sampler_, options = options_, subject = subject_,
+                            threads = own_threads(ranks), since = stall.since] {
+    if (!*sampler) sampler->emplace(*options, subject);
     return (*sampler)->measure(threads, since);
   });
 }

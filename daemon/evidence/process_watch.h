@@ -14,7 +14,8 @@ namespace ncclwatch::evidence {
 // All that is kept about one process. It holds several ranks if it drives several GPUs.
 class ProcessWatch {
  public:
-  ProcessWatch(const std::shared_ptr<const Options>& options, Probes& probes, const model::Rank& rank);
+  ProcessWatch(const std::shared_ptr<const Options>& options, Probes& probes, const model::Rank& rank,
+               unsigned uid);
 
   void attach(std::span<model::Rank* const> ranks, const std::optional<Stall>& stall, model::Time now);
 
@@ -25,7 +26,7 @@ class ProcessWatch {
   void schedule_sample(std::span<model::Rank* const> ranks, const Stall& stall);
 
   std::shared_ptr<const Options> options_;
-  int pid_;
+  Subject subject_;
   ExitWatch exit_;
   StackWatch stacks_;
   // Made by a stall's first run, since even making it reads /proc.

@@ -48,11 +48,14 @@ std::vector<std::string> describe_frames(const boost::json::value& thread) {
   return lines;
 }
 
-Threads dump(const Path& py_spy, const Path& process, int pid) {
+Threads dump(const Path& py_spy, const Path& procfs, Subject subject) {
+  const int pid = subject.pid;
+  require_open_to_its_user(procfs, subject);
   const std::string output =
       run_program(py_spy, {"dump", "--nonblocking", "--json", "--pid", std::to_string(pid)}, kDeadline);
+  require_open_to_its_user(procfs, subject);
   const boost::json::value dumped = boost::json::parse(output);
-  const auto tids = tids_by_inner_id(process);
+  const auto tids = tids_by_inner_id(process_directory(procfs, pid));
   Threads threads;
   std::vector<std::string> oldest_unplaced;
   for (const boost::json::value& thread : dumped.as_array()) {
@@ -76,10 +79,10 @@ int suspicion(const model::ThreadEvidence& child) {
 
 }  // namespace
 
-PythonStacks read_python_stacks(const Options& options, int pid,
+PythonStacks read_python_stacks(const Options& options, Subject subject,
                                 std::vector<model::ThreadEvidence> children) {
   const auto directory = [&](int process) { return process_directory(options.procfs, process); };
-  const bool rank_runs_python = runs_python(directory(pid));
+  const bool rank_runs_python = runs_python(directory(subject.pid));
   std::erase_if(children, [&](const auto& child) { return !runs_python(directory(child.pid)); });
   if (!rank_runs_python && children.empty()) return {};
   const auto py_spy = find_program(options.py_spy);
@@ -87,13 +90,13 @@ PythonStacks read_python_stacks(const Options& options, int pid,
 
   const model::Time last_start = model::Time::clock::now() + 2 * kDeadline;
   PythonStacks stacks;
-  if (rank_runs_python) stacks.threads = dump(*py_spy, directory(pid), pid);
+  if (rank_runs_python) stacks.threads = dump(*py_spy, options.procfs, subject);
   std::ranges::stable_sort(children, std::greater(), suspicion);
   children.resize(std::min(children.size(), kMostChildren));
   for (const model::ThreadEvidence& child : children) {
     try {
       if (model::Time::clock::now() > last_start) throw std::runtime_error("no time was left for it");
-      stacks.threads[child.pid] = dump(*py_spy, directory(child.pid), child.pid)[child.pid];
+      stacks.threads[child.pid] = dump(*py_spy, options.procfs, {child.pid, subject.uid})[child.pid];
     } catch (const std::exception& error) {
       const auto stat = read_stat(directory(child.pid));
       if (!stat || stat->state == 'Z') continue;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/evidence/options.h"
+#include "daemon/evidence/subject.h"
 #include "daemon/model/evidence.h"
 
 namespace ncclwatch::evidence {
@@ -16,6 +17,7 @@ struct PythonStacks {
 
 // Asks py-spy, which only reads memory, about a rank and the likeliest of its children. Processes
 // that run no Python are left out. It blocks, and throws if py-spy is missing or fails on the rank.
-PythonStacks read_python_stacks(const Options& options, int pid, std::vector<model::ThreadEvidence> children);
+PythonStacks read_python_stacks(const Options& options, Subject subject,
+                                std::vector<model::ThreadEvidence> children);
 
 }  // namespace ncclwatch::evidence

@@ -40,8 +40,11 @@ model::Stack& stack_of(model::RankEvidence& evidence, const model::ThreadEvidenc
 
 }  // namespace
 
-StackWatch::StackWatch(std::shared_ptr<const Options> options, Probes& probes, int pid)
-    : options_(std::move(options)), pid_(pid), native_(probes.native_stacks), python_(probes.python_stacks) {}
+StackWatch::StackWatch(std::shared_ptr<const Options> options, Probes& probes, Subject subject)
+    : options_(std::move(options)),
+      subject_(subject),
+      native_(probes.native_stacks, subject.uid),
+      python_(probes.python_stacks, subject.uid) {}
 
 void StackWatch::update(model::Time now) {
   if (native_.update(now)) previous_run_ = std::exchange(run_in_progress_follows_, {});
@@ -70,8 +73,8 @@ void StackWatch::schedule_native(const model::RankEvidence& process, bool stalle
   std::map<int, int> samples;
   for (const auto& thread : process.own_threads)
     samples[thread.tid] = busy && is_busy(thread) ? kMotionSamples : 1;
-  native_.start(stall.now, [options = options_, pid = pid_, samples, may_interrupt] {
-    return read_native_stacks(*options, pid, samples, may_interrupt);
+  native_.start(stall.now, [options = options_, subject = subject_, samples, may_interrupt] {
+    return read_native_stacks(*options, subject, samples, may_interrupt);
   });
 }
 
@@ -83,8 +86,8 @@ void StackWatch::schedule_python(const model::RankEvidence& process, const Stall
   if (unchanged && !python_.due(stall.now, kUnchangedPace.interval(stall.age()))) return;
 
   waits_at_python_ = std::move(waits);
-  python_.start(stall.now, [options = options_, pid = pid_, children = process.children] {
-    return read_python_stacks(*options, pid, children);
+  python_.start(stall.now, [options = options_, subject = subject_, children = process.children] {
+    return read_python_stacks(*options, subject, children);
   });
 }
 

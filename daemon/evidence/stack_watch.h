@@ -13,7 +13,7 @@ namespace ncclwatch::evidence {
 // Decides when one process's stacks are taken, and keeps the newest.
 class StackWatch {
  public:
-  StackWatch(std::shared_ptr<const Options> options, Probes& probes, int pid);
+  StackWatch(std::shared_ptr<const Options> options, Probes& probes, Subject subject);
 
   void update(model::Time now);
   // `process` is the newest sample. Only a process that is `stalled` itself may be interrupted.
@@ -28,7 +28,7 @@ class StackWatch {
   void attach_python(model::RankEvidence& evidence, const Stall& stall) const;
 
   std::shared_ptr<const Options> options_;
-  int pid_;
+  Subject subject_;
   Background<NativeStacks> native_;
   Background<PythonStacks> python_;
   // What the threads waited on when each kind was last taken.

@@ -218,7 +218,8 @@ TEST_F(Node, XidsAreThoseOfTheRanksGpuSinceItBegan) {
   root.write("kmsg",
              "4,10,99000000,-;NVRM: Xid (PCI:0000:3b:00): 13, of an earlier job\n"
              "4,11,150000000,-;NVRM: Xid (PCI:0000:5e:00): 48, of another GPU\n"
-             "6,12,151000000,-;eth0: link up\n"
+             "6,12,151000000,-;x[7]: segfault at 0 in NVRM: Xid (PCI:0000:3b:00): 79, a[1+2]\n"
+             "6,12,151000000,-;NVRM: Xid (0:3b:[7]: segfault at 0 on CPU 1 (core 1)\n"
              "4,13,152000000,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n"
              " SUBSYSTEM=pci\n");
   Watched watched({kPid}, options());

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -74,6 +75,31 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"connection", kConnection + "select.select([c], [], [])", Wait::socket, "tcp to 127.0.0.1:"},
         Case{"terminal", "os.read(os.openpty()[1], 1)", Wait::terminal, "/dev/pts/"}),
     case_name);
+
+constexpr unsigned kNobody = 65534;
+
+TEST(Privacy, AUserIsShownNothingOfARankThatRunsAsAnother) {
+  const Script script("os.mkfifo('secret'); open('secret')");
+  Watched watched({script.process.pid()});
+  watched.job.info.uid = getuid() + 1;
+  const RankEvidence evidence = watched.next();
+  EXPECT_THAT(reason_for(evidence.gaps, "process state"), HasSubstr("other rights than the job's user"));
+  EXPECT_TRUE(evidence.own_threads.empty());
+}
+
+TEST(Privacy, AUserIsShownTheirOwnChildrenAndNotRoots) {
+  if (getuid() != 0) GTEST_SKIP() << "only root can start processes of two users";
+  // Giving up root closes a process to its new user too, until it makes itself dumpable again.
+  const Script script(
+      "import ctypes; subprocess.Popen(['sleep', '99']); os.chmod('.', 0o777); "
+      "os.setuid(65534); ctypes.CDLL(None).prctl(4, 1); "
+      "ready(subprocess.Popen(['sleep', '99']).pid); block()");
+  Watched watched({script.process.pid()});
+  watched.job.info.uid = kNobody;
+  const RankEvidence evidence = watched.until([](auto& sampled) { return !sampled.children.empty(); });
+  ASSERT_EQ(evidence.children.size(), 1);
+  EXPECT_EQ(std::to_string(evidence.children[0].pid), script.value);
+}
 
 TEST(OwnThreads, AreTheMainOneAndThoseThatLaunched) {
   const Script script(kServer +

@@ -34,7 +34,7 @@ bool has_native(const RankEvidence& evidence) {
 }
 
 NativeStacks sample(const Process& process, int count) {
-  return read_native_stacks(with_stacks(), process.pid(), {{process.pid(), count}}, true);
+  return read_native_stacks(with_stacks(), {.pid = process.pid()}, {{process.pid(), count}}, true);
 }
 
 void wait_for_state(const Process& process, char state) {
