@@ -8,12 +8,14 @@ option(NCCLWATCH_TESTS "Build the test programs and benchmarks" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/NvidiaHeaders.cmake)
+include(cmake/Precompiled.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(agent)
 if(NCCLWATCH_DAEMON)
   add_subdirectory(daemon)
 endif()
+include(cmake/Install.cmake)
 
 add_subdirectory(tests/sim)
 if(NCCLWATCH_TESTS)

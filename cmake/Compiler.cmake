@@ -11,5 +11,12 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -g1)
 endif()
 
+# ncclwatch_cold(TARGET...) is for code whose speed nobody waits for. It compiles faster.
+function(ncclwatch_cold)
+  if(NOT CMAKE_BUILD_TYPE)
+    set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -O1)
+  endif()
+endfunction()
+
 # Designated initialisers that leave defaults out are the house style.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)

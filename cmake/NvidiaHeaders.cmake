@@ -1,5 +1,6 @@
 # The target nvidia_headers: CUDA 13's and NCCL's headers, and no library. They come from an installed
 # toolkit if it fits, and else from NVIDIA's wheels, which scripts/setup unpacks into the cache folder.
+# A build by pip has those wheels in its own environment.
 # Run with `cmake -P`, this file only says by its exit code whether they can be found.
 
 function(ncclwatch_header_version result header macro)
@@ -28,9 +29,9 @@ else()
   set(wheels $ENV{HOME}/.cache/ncclwatch/wheels)
 endif()
 
-find_path(NCCLWATCH_CUDA_INCLUDE cuda.h VALIDATOR ncclwatch_cuda_fits PATH_SUFFIXES include
+find_path(NCCLWATCH_CUDA_INCLUDE cuda.h VALIDATOR ncclwatch_cuda_fits PATH_SUFFIXES include nvidia/cu13/include
           HINTS ENV CUDA_HOME /usr/local/cuda /usr ${wheels}/cuda/nvidia/cu13)
-find_path(NCCLWATCH_NCCL_INCLUDE nccl.h VALIDATOR ncclwatch_nccl_fits PATH_SUFFIXES include
+find_path(NCCLWATCH_NCCL_INCLUDE nccl.h VALIDATOR ncclwatch_nccl_fits PATH_SUFFIXES include nvidia/nccl/include
           HINTS ENV CUDA_HOME /usr/local/cuda /usr ${wheels}/nccl/nvidia/nccl)
 if(NOT NCCLWATCH_CUDA_INCLUDE OR NOT NCCLWATCH_NCCL_INCLUDE)
   message(FATAL_ERROR "The build needs the headers of CUDA 13 and of NCCL 2.28.7 or later. "

@@ -2,7 +2,17 @@ find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
 find_package(spdlog REQUIRED)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
-include(${PROJECT_SOURCE_DIR}/cmake/Precompiled.cmake)
+
+ncclwatch_precompile(ncclwatch_precompiled
+  <algorithm> <chrono> <condition_variable> <deque> <filesystem> <fstream> <functional> <map> <memory>
+  <mutex> <optional> <ranges> <set> <span> <string> <thread> <unordered_map> <variant> <vector>
+  <boost/json/value.hpp> <fmt/format.h>)
+# Every part links these too, since their macros must be the same as in the precompiled header.
+set(common_libraries Boost::json fmt::fmt Threads::Threads)
+target_link_libraries(ncclwatch_precompiled PRIVATE ${common_libraries})
+
+# Their work grows with a job's operations or ranks.
+set(hot_parts model collect diagnose cluster)
 
 # ncclwatch_part(NAME SOURCES ... USES ... LIBRARIES ...) makes the library ncclwatch_NAME from this
 # folder. It can include and link only its own headers and those of the parts that it USES.
@@ -14,8 +24,11 @@ function(ncclwatch_part name)
   list(TRANSFORM ARG_USES PREPEND ncclwatch_)
   add_library(ncclwatch_${name} STATIC ${ARG_SOURCES})
   target_include_directories(ncclwatch_${name} PUBLIC ${view})
-  target_link_libraries(ncclwatch_${name} PUBLIC ${ARG_USES} ${ARG_LIBRARIES})
-  ncclwatch_use_precompiled(ncclwatch_${name})
+  target_link_libraries(ncclwatch_${name} PUBLIC ${ARG_USES} ${ARG_LIBRARIES} PRIVATE ${common_libraries})
+  target_precompile_headers(ncclwatch_${name} REUSE_FROM ncclwatch_precompiled)
+  if(NOT name IN_LIST hot_parts)
+    ncclwatch_cold(ncclwatch_${name})
+  endif()
 endfunction()
 
 add_subdirectory(model)
@@ -33,3 +46,5 @@ add_subdirectory(doctor)
 add_subdirectory(cli)
 add_subdirectory(serve)
 add_subdirectory(main)
+
+ncclwatch_cold(ncclwatch_command ncclwatchd ncclwatch-unwind)

@@ -17,7 +17,5 @@ set(ENV{PKG_CONFIG_PATH} "")
 set(CMAKE_EXE_LINKER_FLAGS_INIT "-pie -Wl,--as-needed,-z,relro,-z,now")
 set(CMAKE_SHARED_LINKER_FLAGS_INIT "-Wl,-z,relro,-z,defs")
 
-# What the daemon uses of a later glibc.
-if(NCCLWATCH_DAEMON)
-  set(CMAKE_CXX_FLAGS_INIT "-isystem ${CMAKE_CURRENT_LIST_DIR}/glibc-2.28")
-endif()
+# What the daemon and the simulator use of a later glibc.
+set(CMAKE_CXX_FLAGS_INIT "-isystem ${CMAKE_CURRENT_LIST_DIR}/include")

@@ -51,6 +51,12 @@ class User:
     def _options(self, env):
         return {"cwd": self.home, "env": self.env | (env or {}), **self._identity}
 
+    def execute(self, *command, env=None):
+        """Runs any program, which must succeed, and returns its output."""
+        result = subprocess.run(command, capture_output=True, text=True, **self._options(env))
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
     def cli(self, *arguments, env=None, **options):
         """Runs `ncclwatch` to its end."""
         command = [self.build / "bin/ncclwatch", *map(str, arguments)]

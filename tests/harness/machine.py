@@ -64,32 +64,35 @@ def why_no_machine():
     return "" if cgroup and os.access(cgroup, os.W_OK) else "there is no writable cgroup v2 tree"
 
 
-def install_into(files):
+def install_into(files, bare):
     """Lays the build out as the package does, with the simulator and the scenario player beside it."""
-    copies = {
+    simulator = {"usr/lib/simulator": [*paths.SIMULATOR.glob("*.so*"), PLAYER]}
+    product = {
         "usr/bin": [*(paths.BUILD / "bin").glob("ncclwatch*"), paths.TOOLS / "py-spy"],
         "usr/lib": [paths.AGENT],
-        "usr/lib/simulator": [*paths.SIMULATOR.glob("*.so*"), PLAYER],
         f".{SHARE}/hooks": (DEPLOY / "hooks").iterdir(),
         f".{SHARE}/slurm": (DEPLOY / "slurm").iterdir(),
         f".{UNITS}": [DEPLOY / "systemd/ncclwatch.service"],
     }
-    for folder, sources in copies.items():
+    for folder, sources in (simulator if bare else simulator | product).items():
         (files / folder).mkdir(parents=True, exist_ok=True)
         for source in sources:
             shutil.copy(source, files / folder)
 
 
 class Machine:
-    """`trees` are unpacked packages. Nothing that happens in it reaches the host's files or network."""
+    """`trees` are unpacked packages. Nothing that happens in it reaches the host's files or network.
 
-    def __init__(self, processes, trees=()):
+    A `bare` one has no ncclwatch.
+    """
+
+    def __init__(self, processes, trees=(), bare=False):
         self._processes = processes
         files, self.root = processes.folder / "files", processes.folder / "root"
         self.root.mkdir()
-        install_into(files)
-        users = (DEPLOY / "systemd/ncclwatch.sysusers").read_text()
-        for name, text in (BASE_FILES | {"/etc/sysusers.d/ncclwatch.conf": users}).items():
+        install_into(files, bare)
+        users = {"/etc/sysusers.d/ncclwatch.conf": (DEPLOY / "systemd/ncclwatch.sysusers").read_text()}
+        for name, text in (BASE_FILES if bare else BASE_FILES | users).items():
             (files / name[1:]).parent.mkdir(parents=True, exist_ok=True)
             (files / name[1:]).write_text(text)
 

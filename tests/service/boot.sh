@@ -1,7 +1,7 @@
 #!/bin/bash
 # boot.sh ROOT FILES [TREE...]: run as the first process of new namespaces, it makes an empty root in memory
-# at ROOT, and becomes systemd there. FILES is copied over that root. /usr is the host's, read-only, with
-# that of FILES and of each TREE laid over it.
+# at ROOT, and becomes systemd there. FILES is copied over that root. /usr is the host's, with that of
+# FILES and of each TREE laid over it. Changes to it stay in memory.
 set -euo pipefail
 root=$1 files=$2
 
@@ -16,7 +16,9 @@ cp -a /etc/alternatives etc/
 
 layers=$files/usr
 for tree in "${@:3}"; do layers+=:$tree/usr; done
-mount -t overlay -o "ro,lowerdir=$layers:/usr" usr usr
+mkdir -p .usr/{changes,work}
+mount -t overlay -o "lowerdir=$layers:/usr,upperdir=.usr/changes,workdir=.usr/work" usr usr
+mount -t tmpfs -o mode=755 units usr/lib/systemd/system
 mount -t proc proc proc
 mount --bind -o ro proc/sys proc/sys
 mount -t sysfs -o ro sysfs sys
@@ -31,9 +33,10 @@ mkdir old
 pivot_root . old
 umount --lazy /old
 hostname node1
-systemd-sysusers /etc/sysusers.d/ncclwatch.conf
+[[ ! -e /etc/sysusers.d/ncclwatch.conf ]] || systemd-sysusers /etc/sysusers.d/ncclwatch.conf
 
-# Only the units in /etc/systemd/system exist, and no generator runs.
+# None of the host's units exist, and no generator runs.
 exec setpriv --bounding-set=-sys_boot,-sys_module,-sys_time,-sys_rawio,-mknod,-audit_control,-audit_read \
-  env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system SYSTEMD_GENERATOR_PATH=/nowhere \
-  SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/nowhere /lib/systemd/systemd --unit=systemd-journald.service
+  env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system:/usr/lib/systemd/system \
+  SYSTEMD_GENERATOR_PATH=/nowhere SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/nowhere \
+  /lib/systemd/systemd --unit=systemd-journald.service

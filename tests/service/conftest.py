@@ -10,8 +10,8 @@ def boot(processes):
         pytest.skip(f"systemd cannot run in namespaces here: {reason}")
     machines = []
 
-    def start(*trees):
-        machines.append(Machine(processes, trees))
+    def start(*trees, bare=False):
+        machines.append(Machine(processes, trees, bare))
         machines[-1].wait_until_up()
         return machines[-1]
 

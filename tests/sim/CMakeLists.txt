@@ -1,6 +1,10 @@
 # The simulated GPU: stand-ins for NVIDIA's libraries, in build/sim. See docs/simulator.md.
 find_package(Threads REQUIRED)
 
+ncclwatch_precompile(sim_precompiled
+  <algorithm> <atomic> <chrono> <condition_variable> <deque> <functional> <map> <memory> <mutex> <optional>
+  <set> <span> <string> <thread> <vector>)
+
 function(ncclwatch_stand_in target)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "NAME;SOVERSION" "SOURCES")
   add_library(${target} SHARED ${ARG_SOURCES})
@@ -8,6 +12,9 @@ function(ncclwatch_stand_in target)
   target_link_libraries(${target} PUBLIC nvidia_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # A blocked thread's stack must show the public function, as it does with the real libraries.
   target_compile_options(${target} PRIVATE -O1 -fno-optimize-sibling-calls)
+  if(NOT CMAKE_BUILD_TYPE)
+    target_precompile_headers(${target} REUSE_FROM sim_precompiled)
+  endif()
   # Stream workers never end, so the code must outlive any dlclose.
   target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
   set_target_properties(${target} PROPERTIES

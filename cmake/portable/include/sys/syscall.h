@@ -6,3 +6,4 @@
 #define SYS_pidfd_send_signal 424
 #define SYS_pidfd_open 434
 #define SYS_close_range 436
+#define SYS_epoll_pwait2 441

@@ -1,0 +1,53 @@
+"""Fails if a file needs a later glibc than promised, or anything else from the machine that runs it.
+
+usage: check_glibc.py VERSION FILE...
+
+The files may need each other.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+GLIBC = re.compile(r"(libc|libm|libdl|libpthread|librt|libresolv|libutil|ld-linux.*)\.so\.\d")
+
+
+def readelf(option: str, file: Path) -> str:
+    return subprocess.check_output(["readelf", "--wide", option, file], text=True, env={"LC_ALL": "C"})
+
+
+def needed_libraries(file: Path) -> list[str]:
+    """Those that are not part of glibc."""
+    names = re.findall(r"\(NEEDED\).*\[(.*)\]", readelf("--dynamic", file))
+    return [name for name in names if not GLIBC.fullmatch(name)]
+
+
+def numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
+
+
+def problems_of(file: Path, glibc: str, shipped: set[str]) -> list[str]:
+    problems = [
+        f"needs {name}, which is not shipped" for name in needed_libraries(file) if name not in shipped
+    ]
+
+    # A name that is no number, such as GLIBC_PRIVATE or GLIBC_ABI_DT_RELR, is never portable.
+    for version in sorted(set(re.findall(r"Name: GLIBC_(\S+)", readelf("--version-info", file)))):
+        if not version[0].isdigit() or numbers(version) > numbers(glibc):
+            problems.append(f"needs GLIBC_{version}, and {glibc} is promised")
+
+    for search_path in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", readelf("--dynamic", file)):
+        if not all(folder.startswith("$ORIGIN") for folder in search_path.split(":")):
+            problems.append(f"looks for libraries in {search_path}")
+    return [f"{file} {problem}" for problem in problems]
+
+
+def main(glibc: str, files: list[Path]) -> None:
+    shipped = {file.name for file in files}
+    if problems := [problem for file in files for problem in problems_of(file, glibc, shipped)]:
+        sys.exit("\n".join(problems))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], [Path(name) for name in sys.argv[2:]])

@@ -1,0 +1,42 @@
+"""The packages that `scripts/package --for-tests` has built, and the hang that each must catch."""
+
+import os
+
+import pytest
+
+from harness import paths
+from harness.cli import wait_for_output
+from harness.daemon import SHORT_TIMERS, read_incidents
+from harness.process import wait_for
+
+FOLDER = paths.BUILD / "test-packages"
+OLD_SIMULATOR = paths.BUILD / "portable/agent/sim"  # built for glibc 2.17, with demo_rank
+INDEX = paths.CACHE / "wheels/index"  # all that pip needs besides our wheel
+PLAIN_PATH = "/usr/bin:/bin"  # it has no py-spy
+RANK_1_HOLDS = "0: allreduce 1 f32; sync\n1: hold; allreduce 1 f32"
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for namespaces")
+
+
+def package(pattern):
+    if not FOLDER.exists():
+        pytest.skip("run `scripts/package --for-tests` first; it needs micromamba")
+    [path] = FOLDER.glob(pattern)
+    return path
+
+
+def has_both_stacks(dump_dir):
+    """The culprit's native stack takes the unwinder, and its Python line takes py-spy."""
+    evidence = [incident["ranks"][1].get("evidence") for incident in read_incidents(dump_dir)]
+    stacks = [stack for found in evidence if found for stack in found["stacks"]]
+    return any(stack["native"] and "do_hold" in str(stack["python"]) for stack in stacks)
+
+
+def assert_catches_a_hang(user):
+    user.env["PATH"] = PLAIN_PATH
+    run = user.run_job(RANK_1_HOLDS, *SHORT_TIMERS)
+    wait_for_output(run, r"^CULPRIT +rank 1\b")
+    wait_for_output(run, r"^CAUSE +host_stuck")
+    wait_for(lambda: has_both_stacks(user.dump_dir), "both stacks")
+    user.release()
+    assert run.finish() == 0
