@@ -33,7 +33,8 @@
     const colour = getComputedStyle(element).backgroundColor;
     return inPrint || colour === "rgba(0, 0, 0, 0)" ? behind(element.parentNode) : colour;
   };
-  for (const element of all("main *").filter((each) => each.firstChild?.nodeType === Node.TEXT_NODE)) {
+  const hasText = (each) => [...each.childNodes].some((child) => child.data?.trim());
+  for (const element of all("main *").filter(hasText)) {
     const style = getComputedStyle(element);
     const ink = luminance(element instanceof SVGElement ? style.fill : style.color) + 0.05;
     const paper = luminance(behind(element)) + 0.05;

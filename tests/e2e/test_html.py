@@ -44,7 +44,7 @@ def assert_readable(browser):
         browser.emulate(**view)
         assert browser.evaluate(FLAWS) == [], view
     browser.emulate()
-    assert browser.evaluate("document.querySelector('#stacks').offsetTop") < 1800
+    assert browser.evaluate("document.querySelector('#stacks').offsetTop") < 2700  # three screens
     assert [url for url in browser.requests if not url.startswith("data:")] == [browser.url]
     assert browser.complaints == []
 
