@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 ncclwatch_part(cli
-  SOURCES client.cpp discovery.cpp dumps.cpp job_process.cpp output.cpp private_daemon.cpp process.cpp
+  SOURCES analyze.cpp client.cpp discovery.cpp dumps.cpp job_process.cpp output.cpp private_daemon.cpp process.cpp
           reporter.cpp run.cpp snooze.cpp status.cpp status_text.cpp terminal.cpp top.cpp top_view.cpp
   USES model settings diagnose incident actions render
   LIBRARIES Threads::Threads)

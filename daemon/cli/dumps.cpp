@@ -8,13 +8,13 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/discovery.h"
 #include "daemon/cli/output.h"
-#include "daemon/diagnose/reanalyze.h"
+#include "daemon/cli/try_each.h"
 #include "daemon/incident/store.h"
 #include "daemon/model/json.h"
 #include "daemon/model/text.h"
 #include "daemon/render/report.h"
 
-// The commands that make and read dumps: show, dump and analyze.
+// The commands that make and read dumps: show and dump.
 namespace ncclwatch::cli {
 namespace {
 
@@ -110,21 +110,6 @@ Dump capture(const RunningJob& job, const fs::path& dump_dir) {
   return {std::move(captured), folder};
 }
 
-// Goes on past an item that fails, and returns whether none did.
-template <typename Items, typename Action>
-bool try_each(const Items& items, const Action& action) {
-  bool all_done = true;
-  for (const auto& item : items) {
-    try {
-      action(item);
-    } catch (const std::runtime_error& error) {
-      say(error.what());
-      all_done = false;
-    }
-  }
-  return all_done;
-}
-
 }  // namespace
 
 int show(const Query& query, const std::string& id_or_path, bool as_html) {
@@ -149,27 +134,6 @@ int dump(const Query& query, const std::string& job, const std::string& dump_dir
   });
   if (query.json) fmt::print("{}\n", json::serialize(stored));
   return all_stored && daemons.complete ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-int analyze(const Query& query, const std::vector<std::string>& paths) {
-  std::vector<fs::path> files;
-  const bool all_found = try_each(paths, [&](const std::string& path) {
-    const std::vector<fs::path> more = incident::find_dumps(path);
-    if (more.empty()) say(describe_absence(path));
-    files.insert(files.end(), more.begin(), more.end());
-  });
-
-  std::string_view separator;
-  if (query.json) fmt::print("[");
-  const bool all_read = try_each(files, [&](const fs::path& file) {
-    Dump saved = load_dump(file);
-    const model::Incident judged = diagnose::reanalyze(std::move(saved.incident));
-    fmt::print("{}{}", separator,
-               query.json ? model::to_json(judged) : render::full_report(judged, saved.folder));
-    separator = query.json ? ",\n" : "\n";
-  });
-  if (query.json) fmt::print("]\n");
-  return all_found && all_read ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 }  // namespace ncclwatch::cli

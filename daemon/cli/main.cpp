@@ -178,9 +178,9 @@ void add_commands(CLI::App& app, Arguments& given) {
   snooze->add_option("DURATION", given.length, "Such as 30m or 2h, up to 168h; off lifts the snooze")
       ->type_name("")
       ->required();
-  add_report(app, given, "analyze", "Judge saved dumps again, with no daemon")
+  add_report(app, given, "analyze", "Judge saved dumps again, and merge those of several nodes")
       ->footer(kAnalyzeFooter)
-      ->add_option("PATH", given.paths, "An incident.json, its folder, or a dump directory")
+      ->add_option("PATH", given.paths, "An incident.json, its folder, or a folder of dumps")
       ->type_name("")
       ->required();
   add_doctor(app, given.doctor);

@@ -38,7 +38,7 @@ Findings apply_rules(const Inquiry& inquiry) {
   Findings findings;
   // Comparing calls is the only costly rule, and an idle job has no new ones.
   if (!inquiry.stalled.empty() || inquiry.now - last_progress_of(inquiry.job) <= kFreshCalls) {
-    const Rounds rounds(inquiry.job);
+    const Rounds rounds(inquiry.index);
     find_mismatch(inquiry, rounds, findings);
     find_straggler(inquiry, rounds, findings);
   }

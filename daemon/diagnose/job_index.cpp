@@ -7,6 +7,9 @@
 namespace ncclwatch::diagnose {
 namespace {
 
+// Few of a large communicator's members may be in sight.
+constexpr int kMostMembersExpected = 16;
+
 // Replays are only seen once they run, and their order among other launches is not known.
 bool is_queued_work(const Operation& operation) {
   return lane_of(operation.type) != Lane::host_call && operation.graph_site == 0;
@@ -80,13 +83,17 @@ JobIndex::JobIndex(const Job& job) : job_(job) {
   }
 }
 
-void JobIndex::find_members() {
-  for (const Rank& rank : job_.ranks) {
-    for (const Communicator& view : rank.communicators) {
-      communicators_[view.id].push_back({view.rank, &rank, &view});
-      if (view.error != 0 || view.state == CommState::failed) troubled_.push_back(view.id);
-    }
+void JobIndex::add_memberships(const Rank& rank) {
+  for (const Communicator& view : rank.communicators) {
+    std::vector<Member>& members = communicators_[view.id];
+    if (members.empty()) members.reserve(std::clamp(view.size, 1, kMostMembersExpected));
+    members.push_back({view.rank, &rank, &view});
+    if (view.error != 0 || view.state == CommState::failed) troubled_.push_back(view.id);
   }
+}
+
+void JobIndex::find_members() {
+  for (const Rank& rank : job_.ranks) add_memberships(rank);
   troubled_ = ascending(std::move(troubled_));
   for (auto& [comm, members] : communicators_) {
     if (!std::ranges::is_sorted(members, {}, &Member::number)) {
@@ -116,6 +123,7 @@ std::vector<const Launch*> JobIndex::stalled(Time now, Duration least) const {
 std::vector<Launch> JobIndex::find_unfinished(const Rank& rank) {
   std::vector<Launch> launches;
   if (has_finished_all(rank)) return launches;
+  launches.reserve(2);
   for_each_launch(rank, [&](std::span<const Operation> operations) {
     const auto is_open = [this](const Operation& each) { return !each.completed_at && is_unfinished(each); };
     if (std::ranges::any_of(operations, is_open)) {

@@ -60,6 +60,7 @@ class JobIndex {
   std::vector<const Launch*> stalled(Time now, Duration least) const;
 
  private:
+  void add_memberships(const Rank& rank);
   void find_members();
   std::vector<Launch> find_unfinished(const Rank& rank);
   bool is_unfinished(const Operation& operation);

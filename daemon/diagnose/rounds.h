@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "daemon/diagnose/common.h"
+#include "daemon/diagnose/job_index.h"
 
 namespace ncclwatch::diagnose {
 
@@ -28,7 +28,7 @@ struct Outline {
 // Graph replays are left out, since only their own captured operation gives them a position.
 class Rounds {
  public:
-  explicit Rounds(const Job& job);
+  explicit Rounds(const JobIndex& index);
 
   const std::vector<Outline>& outlines() const { return outlines_; }
   // The wanted ones, of those of which the snapshot shows at least two calls.

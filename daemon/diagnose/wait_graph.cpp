@@ -128,7 +128,7 @@ class Builder {
   // presumed to wait for its own earlier launches; otherwise every victim would look stuck.
   void presume(NodeId id, const Rank& rank, const Launch* before) {
     if (occupation_of(rank).sign != Sign::none) return;
-    std::vector<const Launch*> candidates;
+    boost::container::small_vector<const Launch*, 4> candidates;
     for (const Launch& launch : index_.unfinished(rank)) {
       if (before == nullptr && launch.in_call() && launch.first().thread == rank.pid) {
         candidates = {&launch};

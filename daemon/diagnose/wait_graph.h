@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <vector>
 
 #include "daemon/diagnose/job_index.h"
@@ -35,6 +36,9 @@ struct Edge {
   Certainty certainty = Certainty::firm;
 };
 
+// Most nodes have one, and a job can have half a million nodes.
+using Edges = boost::container::small_vector<Edge, 1>;
+
 struct Node {
   NodeKind kind = NodeKind::finish;
   // Null for a node that belongs to no one rank.
@@ -45,8 +49,8 @@ struct Node {
   Time since;
   // The start of the oldest wait that leads here, however far away.
   Time waited_since;
-  std::vector<Edge> edges;
-  std::vector<Edge> waiters;  // The edges, reversed.
+  Edges edges;
+  Edges waiters;  // The edges, reversed.
 };
 
 struct WaitGraph {

@@ -10,6 +10,7 @@ import time
 import tomllib
 from pathlib import Path
 
+from bench.diagnosis import diagnosis_figures
 from bench.stopwatch import seconds_per_all_reduce
 from harness import Daemon, Job, Processes, paths
 from harness.job import agent_env
@@ -149,7 +150,17 @@ def proof(processes, daemon):
             rank.end_group()
 
 
-PARTS = {part.__name__: part for part in (launch, pytorch, start_up, busy, idle, proof)}
+def diagnosis(_processes, _daemon):
+    large, small = 1024, 102
+    figures = diagnosis_figures(large, small, repetitions=5)
+    for each in figures:
+        assert each["right"], each
+        row(f"Diagnosis of 131,072 ranks: {each['fault'].replace('_', ' ')}", each["seconds"], "s", 1)
+        row("  as a multiple of the time for 13,056", each["seconds"] / each["small_seconds"], "", 12)
+    row("  the most memory, with both jobs' own states", figures[-1]["peak_mebibytes"], "MiB", 1024)
+
+
+PARTS = {part.__name__: part for part in (launch, pytorch, start_up, busy, idle, proof, diagnosis)}
 
 
 def main():

@@ -1,0 +1,12 @@
+"""The diagnosis of a very large job, with each kind of planted fault. See diagnosis_cost.cpp."""
+
+import json
+import subprocess
+
+from harness import paths
+
+
+def diagnosis_figures(large, small, repetitions):
+    """One for each fault. `large` and `small` are the numbers of data-parallel replicas."""
+    command = [paths.BUILD / "bench/diagnosis_cost", str(large), str(small), str(repetitions)]
+    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
