@@ -63,7 +63,7 @@ alertmanager:
   # More labels for pushed alerts. Give them Prometheus' external labels, such as {cluster: hopper}.
   labels: {}
   # The runbook that pushed alerts link to.
-  runbook_url: file:///usr/share/doc/ncclwatch/runbook.md
+  runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md
   # For https: the authorities to trust, in PEM form. Empty stands for the system's.
   ca_file: ""
   # A client certificate, if Alertmanager asks for one.

@@ -96,7 +96,7 @@ class Daemon {
   void tick() {
     const std::vector<incident::Event> events = watchdog_.tick();
     take_snoozes_from_cluster();
-    on_call_.after_tick();
+    on_call_.after_tick(events);
     control_.after_tick(events);
     responder_.after_tick(events);
     dump_keeper_.after_tick(watchdog_.state(), events);

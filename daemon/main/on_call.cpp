@@ -94,8 +94,12 @@ OnCall::OnCall(boost::asio::io_context& io, const settings::Settings& settings, 
   state_.snoozes = load_snoozes(snooze_file_);
 }
 
-void OnCall::after_tick() {
-  mark_incidents();
+void OnCall::after_tick(const std::vector<incident::Event>& events) {
+  for (const incident::Event& event : events) {
+    if (event.change != incident::Change::resolved) continue;
+    state_.alerts.note_resolved(*event.incident, watchdog_.state().snapshot.taken_at);
+  }
+  apply_snoozes();
   save_snoozes();
   pusher_.update(watchdog_.state());
   state_.idle_gpu_time += idle_meter_.measure(watchdog_.state());
@@ -122,11 +126,11 @@ void OnCall::set_snooze(const std::string& job_key, Length length) {
     state_.snoozes.set(job.info, length ? std::optional(now + *length) : std::nullopt, now);
     has_unsaved_snoozes_ = true;
   }
-  mark_incidents();
+  apply_snoozes();
   save_snoozes();
 }
 
-void OnCall::mark_incidents() {
+void OnCall::apply_snoozes() {
   const serve::NodeState& node = watchdog_.state();
   for (const model::Job& job : node.snapshot.jobs) {
     const model::Incident* open = serve::open_incident_of(node, job);
@@ -136,6 +140,7 @@ void OnCall::mark_incidents() {
     if (!model::is_led_here(*open) && open->snoozed_until) continue;
     watchdog_.amend(job.info.key, [until](model::Incident& incident) { incident.snoozed_until = until; });
   }
+  state_.alerts.update(node.open_incidents, node.snapshot.taken_at);
 }
 
 // One write at a time, so that requests cannot pile up behind a disk that hangs.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/main/watchdog.h"
 #include "daemon/main/worker.h"
@@ -24,7 +25,7 @@ class OnCall {
   OnCall(boost::asio::io_context& io, const settings::Settings& settings, Watchdog& watchdog, Worker& worker);
 
   // Call it before anything acts on the tick's incidents.
-  void after_tick();
+  void after_tick(const std::vector<incident::Event>& events);
 
   // A user's request, for the job with this id, name or key. `length` is a duration or "off".
   // Returns the jobs that it applied to. Throws std::runtime_error with a message for the user.
@@ -38,7 +39,7 @@ class OnCall {
   std::function<void(const std::string& job_key, Length length)> on_snooze;
 
  private:
-  void mark_incidents();
+  void apply_snoozes();
   void save_snoozes();
 
   Watchdog& watchdog_;

@@ -1,5 +1,6 @@
 #include "daemon/serve/alert.h"
 
+#include "daemon/incident/action_rules.h"
 #include "daemon/model/text.h"
 
 namespace ncclwatch::serve {
@@ -35,13 +36,9 @@ std::string culprit_nodes_of(const model::Incident& incident) {
 
 }  // namespace
 
-bool is_snoozed(const model::Incident& incident, model::Time now) {
-  return incident.snoozed_until && *incident.snoozed_until > now;
-}
-
 std::optional<Alert> alert_for(const model::Incident& incident, model::Time now) {
   const std::optional<AlertType> type = type_of(incident);
-  if (!type || is_snoozed(incident, now)) return std::nullopt;
+  if (!type || incident::is_snoozed(incident, now)) return std::nullopt;
   return Alert{.type = *type,
                .job_key = incident.job.shared_key,
                .uid = std::to_string(incident.job.uid),
@@ -49,6 +46,7 @@ std::optional<Alert> alert_for(const model::Incident& incident, model::Time now)
                .job_name = incident.job.name,
                .incident_id = incident.id,
                .reporter = incident.node,
+               .is_led_here = model::is_led_here(incident),
                .kind = incident.verdict.kind,
                .culprit = culprit_of(incident),
                .culprit_nodes = culprit_nodes_of(incident),

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "daemon/model/incident.h"
 
@@ -19,6 +20,7 @@ struct Alert {
   std::string job_name;
   std::string incident_id;
   std::string reporter;  // This node.
+  bool is_led_here = true;
   model::Kind kind = model::Kind::none;
   std::string culprit;        // "rank 37", or why there is none.
   std::string culprit_nodes;  // May be empty.
@@ -32,8 +34,6 @@ using AlertIdentity = std::pair<AlertType, std::string>;
 inline AlertIdentity identity_of(const Alert& alert) {
   return {alert.type, alert.job_key};
 }
-
-bool is_snoozed(const model::Incident& incident, model::Time now);
 
 // Nothing for a healthy wait, and while the incident is held or snoozed.
 std::optional<Alert> alert_for(const model::Incident& incident, model::Time now);

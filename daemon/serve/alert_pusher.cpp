@@ -35,15 +35,12 @@ AlertPusher::AlertPusher(boost::asio::io_context& io, settings::Alertmanager set
 void AlertPusher::update(const NodeState& state) {
   if (replicas_.empty()) return;
   const model::Time now = state.snapshot.taken_at;
-  std::set<AlertIdentity> due;
-  for (const auto& [job_key, incident] : state.open_incidents) {
-    const std::optional<Alert> alert = alert_for(*incident, now);
-    if (!alert) continue;
-    if (!due.insert(identity_of(*alert)).second) continue;
-    if (model::is_led_here(*incident)) {
-      fire(*alert, state.snapshot);
+  const std::map<AlertIdentity, Alert>& due = state.on_call.alerts.all();
+  for (const auto& [identity, alert] : due) {
+    if (alert.is_led_here) {
+      fire(alert, state.snapshot);
     } else {
-      firing_.erase(identity_of(*alert));  // The new leader renews it, and resolves it.
+      firing_.erase(identity);  // The new leader renews it, and resolves it.
     }
   }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "daemon/incident/action_rules.h"
 #include "daemon/model/text.h"
-#include "daemon/serve/alert.h"
 #include "daemon/serve/progress.h"
 
 namespace ncclwatch::serve {
@@ -114,7 +114,8 @@ void add_job(Exposition& out, int slot, const model::Job& job, const model::Inci
 }
 
 void add_incident(Exposition& out, int slot, const model::Incident& incident, model::Time now) {
-  const bool alerts_here = incident.alerted_at && !is_snoozed(incident, now) && model::is_led_here(incident);
+  const bool alerts_here =
+      incident.alerted_at && !incident::is_snoozed(incident, now) && model::is_led_here(incident);
   const model::Verdict& verdict = incident.verdict;
   out.add(kIncidentInfo,
           labels_of(slot) + Labels{{"incident_id", incident.id},

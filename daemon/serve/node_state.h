@@ -11,7 +11,7 @@
 #include "daemon/evidence/health.h"
 #include "daemon/model/cluster_health.h"
 #include "daemon/model/incident.h"
-#include "daemon/serve/alert.h"
+#include "daemon/serve/due_alerts.h"
 #include "daemon/serve/snoozes.h"
 
 namespace ncclwatch::serve {
@@ -40,6 +40,7 @@ struct PushHealth {
 };
 
 struct OnCallState {
+  DueAlerts alerts;
   Snoozes snoozes;
   PushHealth push;
   model::Duration idle_gpu_time{};  // Since the start.

@@ -34,9 +34,7 @@ void add_alert(Exposition& out, const Alert& alert, const PushHealth& push) {
 void add_on_call(Exposition& out, const NodeState& state) {
   const model::Time now = state.snapshot.taken_at;
   const OnCallState& on_call = state.on_call;
-  for (const auto& [job_key, incident] : state.open_incidents) {
-    if (const std::optional<Alert> alert = alert_for(*incident, now)) add_alert(out, *alert, on_call.push);
-  }
+  for (const auto& [identity, alert] : on_call.alerts.all()) add_alert(out, alert, on_call.push);
   out.add(kSnoozed, {}, std::ranges::count_if(state.snapshot.jobs, [&](const model::Job& job) {
             return on_call.snoozes.until(job.info, now).has_value();
           }));

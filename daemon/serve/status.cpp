@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/json/value.hpp>
 
+#include "daemon/incident/action_rules.h"
 #include "daemon/serve/progress.h"
 
 namespace ncclwatch::serve {
@@ -62,7 +63,7 @@ json::value incident_status(const model::Incident* incident, model::Time now) {
       {"id", incident->id},
       {"kind", model::name_of(verdict.kind)},
       {"severity", model::name_of(verdict.severity)},
-      {"alerting", incident->alerted_at && !is_snoozed(*incident, now)},
+      {"alerting", incident->alerted_at && !incident::is_snoozed(*incident, now)},
       {"culprits", json::array(verdict.culprits.begin(), verdict.culprits.end())},
       {"missing_nodes", json::array(verdict.missing_nodes.begin(), verdict.missing_nodes.end())},
       {"summary", verdict.summary}};

@@ -42,7 +42,7 @@ struct Retention {
 struct Alertmanager {
   std::vector<net::Url> urls;
   std::map<std::string, std::string> labels;
-  std::string runbook_url = "file:///usr/share/doc/ncclwatch/runbook.md";
+  std::string runbook_url = "file:///usr/share/doc/ncclwatch/docs/runbook.md";
   net::TlsFiles tls;
 };
 

@@ -1,5 +1,5 @@
 # Alerts for ncclwatch, for a scrape job that is named "ncclwatch". docs/alerts.md explains them.
-# Replace file:///usr/share/doc/ncclwatch/runbook.md with an address that your pager can open.
+# Replace file:///usr/share/doc/ncclwatch/docs/runbook.md with an address that your pager can open.
 groups:
   - name: ncclwatch-jobs
     rules:
@@ -55,7 +55,7 @@ groups:
             {{ .Labels.next_step }}{{ end }}
           runbook_url: >-
             {{ range printf "ncclwatch:alert:best{job_key=%q,alert=%q}" $labels.job_key $labels.alert | query -}}
-            file:///usr/share/doc/ncclwatch/runbook.md#{{ .Labels.kind }}{{ end }}
+            file:///usr/share/doc/ncclwatch/docs/runbook.md#{{ .Labels.kind }}{{ end }}
 
       - alert: NcclJobStalled
         expr: |
@@ -85,7 +85,7 @@ groups:
             {{ with $labels.instance }}ncclwatchd on {{ . }} does not answer
             {{- else }}Prometheus has no target in the job ncclwatch{{ end }}
           description: Jobs run on, but a hang may page nobody.
-          runbook_url: file:///usr/share/doc/ncclwatch/runbook.md#ncclwatchdown
+          runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchdown
 
       - alert: NcclwatchBlind
         expr: delta(ncclwatch_last_tick_timestamp_seconds[5m]) < 1
@@ -96,7 +96,7 @@ groups:
         annotations:
           summary: ncclwatchd on {{ $labels.instance }} has stopped judging its jobs
           description: Its log names the job that cannot be judged.
-          runbook_url: file:///usr/share/doc/ncclwatch/runbook.md#ncclwatchblind
+          runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchblind
 
       - alert: NcclwatchBlind
         expr: count without (job_slot, local_rank) (ncclwatch_rank_not_observed > 0)
@@ -107,7 +107,7 @@ groups:
         annotations:
           summary: ncclwatchd on {{ $labels.instance }} sees only part of what {{ $value }} ranks do
           description: On that node, ncclwatch status says what is not observed, and why.
-          runbook_url: file:///usr/share/doc/ncclwatch/runbook.md#ncclwatchblind
+          runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchblind
 
       # A client that never says hello is no agent.
       - alert: NcclwatchBlind
@@ -118,7 +118,7 @@ groups:
         annotations:
           summary: ncclwatchd on {{ $labels.instance }} turns agents away
           description: Their jobs are not watched. ncclwatch_refused_agents_total has the reason.
-          runbook_url: file:///usr/share/doc/ncclwatch/runbook.md#ncclwatchblind
+          runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchblind
 
       - alert: NcclwatchBlind
         expr: ncclwatch_cluster_connected == 0
@@ -129,4 +129,4 @@ groups:
         annotations:
           summary: ncclwatchd on {{ $labels.instance }} cannot reach etcd
           description: It judges only its own ranks. On that node, ncclwatch status says why.
-          runbook_url: file:///usr/share/doc/ncclwatch/runbook.md#ncclwatchblind
+          runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchblind

@@ -1,0 +1,36 @@
+#include "daemon/serve/due_alerts.h"
+
+#include <algorithm>
+
+namespace ncclwatch::serve {
+namespace {
+
+// Prometheus scrapes and evaluates once a minute unless told otherwise.
+constexpr std::chrono::minutes kLinger{2};
+
+bool was_taken(const model::Action& action) {
+  using model::ActionState;
+  return action.state == ActionState::running || action.state == ActionState::done ||
+         action.state == ActionState::failed;
+}
+
+}  // namespace
+
+void DueAlerts::note_resolved(const model::Incident& incident, model::Time now) {
+  std::optional<Alert> alert = alert_for(incident, now);
+  if (!alert || std::ranges::none_of(incident.actions, was_taken)) return;
+  alert->next_step = "ncclwatch has acted, and the hang is over; its advice was: " + alert->next_step;
+  lingering_[identity_of(*alert)] = {*alert, now + kLinger};
+}
+
+void DueAlerts::update(const std::map<std::string, std::shared_ptr<const model::Incident>>& open,
+                       model::Time now) {
+  all_.clear();
+  for (const auto& [job_key, incident] : open) {
+    if (const auto alert = alert_for(*incident, now)) all_.emplace(identity_of(*alert), *alert);
+  }
+  std::erase_if(lingering_, [now](const auto& entry) { return entry.second.until <= now; });
+  for (const auto& [identity, lingering] : lingering_) all_.emplace(identity, lingering.alert);
+}
+
+}  // namespace ncclwatch::serve
