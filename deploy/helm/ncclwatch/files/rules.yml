@@ -1,0 +1,1 @@
+../../../prometheus/ncclwatch.rules.yml

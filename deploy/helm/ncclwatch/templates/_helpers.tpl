@@ -1,0 +1,22 @@
+{{- define "ncclwatch.selector" -}}
+app.kubernetes.io/name: ncclwatch
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes a list of the root context and more labels. */}}
+{{- define "ncclwatch.metadata" -}}
+{{- $root := first . -}}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "ncclwatch.selector" $root | nindent 2 }}
+  app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+  {{- range $name, $value := last . }}
+  {{ $name | quote }}: {{ $value | quote }}
+  {{- end }}
+{{- end }}
+
+{{/* Pushed alerts link to the same runbook as the rules. */}}
+{{- define "ncclwatch.config" -}}
+{{- $runbook := dict "alertmanager" (dict "runbook_url" .Values.monitoring.runbookUrl) -}}
+{{ mergeOverwrite $runbook .Values.config | toYaml }}
+{{- end }}
