@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from harness import PATIENCE, SHORT_TIMERS, paths
+from harness import PATIENCE, SHORT_TIMERS, free_port, paths
 
 STUCK = "*: allreduce 1 f32; sync\n0: allgather 1 f32; sync; block\n1: hold; allgather 1 f32; sync; block"
 
@@ -93,10 +93,12 @@ def test_a_rank_whose_gpu_cannot_be_followed_says_so(daemon, job):
     assert "not observed on rank 1: " in daemon.cli("status").stdout
 
 
-def test_promtool_and_the_manual_agree_with_a_live_scrape(daemon, job):
+def test_promtool_and_the_manual_agree_with_a_live_scrape(start_daemon, job):
+    nobody = f"http://127.0.0.1:{free_port()}"
+    daemon = start_daemon(*SHORT_TIMERS, "--alertmanager.urls", nobody, "--cluster.etcd", nobody)
     hostile = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": 'a"} 1\n\\ \udcff \x1b[2J é'}
     job(2, daemon.socket, env=hostile).play(STUCK)
-    daemon.wait_for(lambda: daemon.samples("ncclwatch_incident_info", operation="AllGather"))
+    daemon.wait_for(lambda: daemon.samples("ncclwatch_alert_info", alert="hung"))
     scrape = daemon.scrape()
     assert "é" in scrape
 

@@ -1,0 +1,195 @@
+# For promtool test rules. Samples are a minute apart.
+rule_files:
+  - ../../deploy/prometheus/ncclwatch.rules.yml
+evaluation_interval: 1m
+
+tests:
+  - name: a hung job pages, with the same labels when the verdict sharpens, and resolves at once
+    interval: 1m
+    input_series:
+      - &running
+        series: ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="a"}
+        values: 1000x20
+      - series: &host_stuck ncclwatch_alert_info{job="ncclwatch", instance="a", alert="hung", route="rules", job_key="k",
+          uid="7", job_id="48211", job_name="llama", incident_id="first", reporter="gpu-01", kind="host_stuck",
+          culprit="rank 37", culprit_nodes="gpu-05", next_step="read its stack"}
+        values: _ 1 stale
+      - series: ncclwatch_alert_info{job="ncclwatch", instance="a", alert="hung", route="rules", job_key="k",
+          uid="7", job_id="48211", incident_id="first", reporter="gpu-01", kind="transport_stuck",
+          culprit="none", next_step="restart"}
+        values: _ _ 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: NcclJobHung}
+      - eval_time: 1m
+        alertname: NcclJobHung
+        exp_alerts: &page
+          - exp_labels: &page_labels {severity: critical, alert: hung, job_key: k, uid: "7"}
+            exp_annotations:
+              summary: "Job 48211 (llama): host_stuck; culprit: rank 37 on gpu-05"
+              description: "Next: read its stack. For the report, run on gpu-01: ncclwatch show first"
+              job_id: "48211"
+              kind: host_stuck
+              culprit: rank 37
+              node: gpu-05
+              next_step: read its stack
+              runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#host_stuck
+      - {eval_time: 1m, alertname: NcclJobStalled}
+      - eval_time: 2m
+        alertname: NcclJobHung
+        exp_alerts:
+          - exp_labels: *page_labels
+            exp_annotations:
+              summary: "Job 48211: transport_stuck; culprit: none"
+              description: "Next: restart. For the report, run on gpu-01: ncclwatch show first"
+              job_id: "48211"
+              kind: transport_stuck
+              culprit: none
+              node: ""
+              next_step: restart
+              runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#transport_stuck
+      - {eval_time: 3m, alertname: NcclJobHung}
+
+  - name: two nodes make one page, in the words of the one that knows the cause
+    interval: 1m
+    input_series:
+      - *running
+      - {series: *host_stuck, values: 1x3}
+      - series: ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="b"}
+        values: 2000x3
+      - series: ncclwatch_alert_info{job="ncclwatch", instance="b", alert="hung", route="rules", job_key="k",
+          uid="7", job_id="another-pod", kind="unknown"}
+        values: 1x3
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NcclJobHung, exp_alerts: *page}
+
+  - name: a page lasts through a restart, until the new daemon has raised and ended it
+    interval: 1m
+    input_series:
+      - series: ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="a"}
+        values: 1000 1000 stale 1200x5
+      - {series: *host_stuck, values: 1 1 stale _ 1 stale}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NcclJobHung, exp_alerts: *page}
+      - {eval_time: 3m, alertname: NcclJobHung, exp_alerts: *page}
+      - {eval_time: 4m, alertname: NcclJobHung, exp_alerts: *page}
+      - {eval_time: 5m, alertname: NcclJobHung}
+
+  - name: the page of a daemon that stays down ends after five minutes
+    interval: 1m
+    input_series:
+      - series: ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="a"}
+        values: 1000 1000 stale
+      - {series: *host_stuck, values: 1 1 stale}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: NcclJobHung, exp_alerts: *page}
+      - {eval_time: 7m, alertname: NcclJobHung}
+
+  - name: a restart does not bring back a page that has ended
+    interval: 1m
+    input_series:
+      - series: ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="a"}
+        values: 1000 1000 stale 1200
+      - {series: *host_stuck, values: 1 stale}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NcclJobHung}
+      - {eval_time: 3m, alertname: NcclJobHung}
+
+  - name: what the daemon pushes is left to it, and still shows on the dashboards
+    interval: 1m
+    input_series:
+      - *running
+      - series: ncclwatch_alert_info{job="ncclwatch", instance="a", alert="hung", route="push", job_key="k"}
+        values: 1x3
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NcclJobHung}
+    promql_expr_test:
+      - {eval_time: 2m, expr: "sum(ncclwatch:alert:best)", exp_samples: [{labels: "{}", value: 1}]}
+
+  - name: a stall is a warning and a straggler is for information
+    interval: 1m
+    input_series:
+      - *running
+      - series: ncclwatch_alert_info{job="ncclwatch", instance="a", alert="stalled", route="rules", job_key="k"}
+        values: 1 stale
+      - series: ncclwatch_alert_info{job="ncclwatch", instance="a", alert="straggler", route="rules", job_key="k"}
+        values: _ 1 stale
+    promql_expr_test:
+      - eval_time: 0m
+        expr: ALERTS{job_key="k"}
+        exp_samples:
+          - labels: ALERTS{alertname="NcclJobStalled", alertstate="firing", severity="warning", alert="stalled", job_key="k"}
+            value: 1
+      - eval_time: 1m
+        expr: ALERTS{job_key="k"}
+        exp_samples:
+          - labels: ALERTS{alertname="NcclJobStraggler", alertstate="firing", severity="info", alert="straggler", job_key="k"}
+            value: 1
+      - {eval_time: 2m, expr: 'ALERTS{job_key="k"}'}
+
+  - name: a daemon that stays down warns, and one that restarts does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ncclwatch", instance="a"}', values: 1 0x10}
+      - {series: 'up{job="ncclwatch", instance="b"}', values: 1 0 0 1x10}
+      - {series: 'up{job="node", instance="c"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: NcclwatchDown}
+      - eval_time: 7m
+        alertname: NcclwatchDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ncclwatch, instance: a}
+            exp_annotations:
+              summary: ncclwatchd on a does not answer
+              description: Jobs run on, but a hang may page nobody.
+              runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchdown
+
+  - name: so does a scrape job that is missing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="misspelt", instance="a"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: NcclwatchDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ncclwatch}
+            exp_annotations:
+              summary: Prometheus has no target in the job ncclwatch
+              description: Jobs run on, but a hang may page nobody.
+              runbook_url: file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchdown
+
+  - name: each kind of blindness warns on node a, and none on the healthy node b
+    interval: 1m
+    input_series:
+      - {series: 'ncclwatch_last_tick_timestamp_seconds{instance="a"}', values: 1000x15}
+      - {series: 'ncclwatch_last_tick_timestamp_seconds{instance="b"}', values: 1000+60x15}
+      - {series: 'ncclwatch_rank_not_observed{instance="a", job_slot="0", local_rank="0"}', values: 1x15}
+      - {series: 'ncclwatch_rank_not_observed{instance="a", job_slot="0", local_rank="1"}', values: 3x15}
+      - {series: 'ncclwatch_rank_not_observed{instance="b", job_slot="0", local_rank="0"}', values: 0x15}
+      - {series: 'ncclwatch_refused_agents_total{instance="a", reason="newer_version"}', values: 0x5 8x10}
+      - {series: 'ncclwatch_refused_agents_total{instance="b", reason="no_hello"}', values: 0+1x15}
+      - {series: 'ncclwatch_cluster_connected{instance="a"}', values: 0x15}
+      - {series: 'ncclwatch_cluster_connected{instance="b"}', values: 1x9 0 0 0 1}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: NcclwatchBlind
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cause: detector}
+            exp_annotations:
+              summary: ncclwatchd on a has stopped judging its jobs
+              description: Its log names the job that cannot be judged.
+              runbook_url: &blind file:///usr/share/doc/ncclwatch/docs/runbook.md#ncclwatchblind
+          - exp_labels: {severity: warning, instance: a, cause: ranks}
+            exp_annotations:
+              summary: ncclwatchd on a sees only part of what 2 ranks do
+              description: On that node, ncclwatch status says what is not observed, and why.
+              runbook_url: *blind
+          - exp_labels: {severity: warning, instance: a, cause: agents}
+            exp_annotations:
+              summary: ncclwatchd on a turns agents away
+              description: Their jobs are not watched. ncclwatch_refused_agents_total has the reason.
+              runbook_url: *blind
+          - exp_labels: {severity: warning, instance: a, cause: etcd}
+            exp_annotations:
+              summary: ncclwatchd on a cannot reach etcd
+              description: It judges only its own ranks. On that node, ncclwatch status says why.
+              runbook_url: *blind
