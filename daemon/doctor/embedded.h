@@ -1,8 +1,17 @@
 #pragma once
 
+#include <vector>
+
 namespace ncclwatch::doctor {
 
-extern const char* const kProbeSource;     // probe.py
-extern const char* const kSignaturesYaml;  // signatures.yaml
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+
+// The Python files of probe/.
+std::vector<EmbeddedFile> probe_files();
+
+extern const char* const kSignaturesYaml;
 
 }  // namespace ncclwatch::doctor

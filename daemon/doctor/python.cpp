@@ -47,9 +47,9 @@ fs::path make_scratch() {
   return folder;
 }
 
-void write_probe(const fs::path& path) {
+void write_file(const fs::path& path, const char* text) {
   std::FILE* file = std::fopen(path.c_str(), "w");
-  if (file == nullptr || std::fputs(kProbeSource, file) < 0 || std::fclose(file) != 0) {
+  if (file == nullptr || std::fputs(text, file) < 0 || std::fclose(file) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
   }
 }
@@ -82,7 +82,7 @@ Python::Python(std::string program, model::Duration timeout)
 Outcome Python::run(const Task& task) const {
   const fs::path scratch = make_scratch();
   const auto body = [&] {
-    write_probe(scratch / "probe.py");
+    for (const EmbeddedFile& file : probe_files()) write_file(scratch / file.name, file.text);
     set_variables(task);
     std::vector<std::string> command = task.wrapper;
     command.insert(command.end(), {program_, scratch / "probe.py"});

@@ -227,7 +227,6 @@ errors:
   - id: first_collective_timeout
     role: symptom
     phrases: ["SeqNum=1, OpType="]
-    also: before timing out
     meaning: >-
       A group's first collective never finished. If all ranks were in it, the path between the GPUs is broken:
       usually P2P traffic that ACS or an IOMMU redirects. A self-built NCCL on LD_LIBRARY_PATH is often not
