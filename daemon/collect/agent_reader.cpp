@@ -1,5 +1,6 @@
 #include "daemon/collect/agent_reader.h"
 
+#include <set>
 #include <utility>
 
 namespace ncclwatch::collect {
@@ -88,10 +89,13 @@ void AgentReader::read_communicators(AgentView& view, const AgentClock& clock) c
            found->second.communicator.id == known.second.communicator.id &&
            found->second.communicator.size == known.second.communicator.size;
   };
+  std::map<std::size_t, std::set<std::uint32_t>> gone_by_owner;
   for (const auto& known : view.communicators) {
-    if (stays(known)) continue;
-    view.ranks[known.second.owner].history.erase_if(
-        [&](const Listed& listed) { return listed.communicator == known.first; });
+    if (!stays(known)) gone_by_owner[known.second.owner].insert(known.first);
+  }
+  for (const auto& gone : gone_by_owner) {
+    view.ranks[gone.first].history.erase_if(
+        [&](const Listed& listed) { return gone.second.contains(listed.communicator); });
   }
   view.communicators = std::move(current);
 }
@@ -139,7 +143,8 @@ void AgentReader::refresh_unfinished(RankView& rank, const AgentClock& clock) co
   if (any_withdrawn) rank.history.erase_if([](const Listed& listed) { return listed.withdrawn; });
 }
 
-std::vector<proto::Operation> AgentReader::new_records(std::uint64_t newest_ticket) const {
+std::vector<proto::Operation> AgentReader::new_records(std::uint64_t newest_ticket,
+                                                       std::size_t most_new) const {
   const std::uint32_t capacity = memory_.capacity(TableKind::operations);
   const std::uint64_t count = std::min<std::uint64_t>(newest_ticket - ticket_, capacity);
   std::vector<proto::Operation> records;
@@ -155,13 +160,18 @@ std::vector<proto::Operation> AgentReader::new_records(std::uint64_t newest_tick
   if (!std::ranges::is_sorted(records, {}, &proto::Operation::ticket)) {
     std::ranges::sort(records, {}, &proto::Operation::ticket);
   }
+  if (records.size() > most_new) {
+    const auto newest = records.end() - static_cast<std::ptrdiff_t>(most_new);
+    const auto is_final = [](const proto::Operation& record) { return (record.flags & proto::kFinal) != 0; };
+    records.erase(std::remove_if(records.begin(), newest, is_final), newest);
+  }
   return records;
 }
 
 std::uint64_t AgentReader::list_new(AgentView& view, const SharedMemory::Counters& counters,
-                                    const AgentClock& clock) {
+                                    const AgentClock& clock, std::size_t most_new) {
   if (counters.newest_ticket <= ticket_) return 0;
-  const std::vector<proto::Operation> records = new_records(counters.newest_ticket);
+  const std::vector<proto::Operation> records = new_records(counters.newest_ticket, most_new);
   ticket_ = counters.newest_ticket;
   accounted_ += records.size();
   const std::uint64_t overwritten = advance(accounted_, counters.written);
@@ -200,7 +210,7 @@ std::uint64_t AgentReader::list_new(AgentView& view, const SharedMemory::Counter
   return lost;
 }
 
-std::uint64_t AgentReader::read_progress(AgentView& view, const AgentClock& clock) {
+std::uint64_t AgentReader::read_progress(AgentView& view, const AgentClock& clock, std::size_t most_new) {
   // First, so that everything the counters speak of is there to be read.
   const SharedMemory::Counters counters = memory_.counters();
   view.gaps = counters.gaps;
@@ -213,10 +223,10 @@ std::uint64_t AgentReader::read_progress(AgentView& view, const AgentClock& cloc
     rank.history.trim();
     refresh_unfinished(rank, clock);
   }
-  std::uint64_t lost = advance(dropped_, counters.dropped) + list_new(view, counters, clock);
-  lost += replays_.read_progress(memory_, view, clock.now);
+  std::uint64_t lost = advance(dropped_, counters.dropped) + list_new(view, counters, clock, most_new);
+  lost += replays_.read_progress(memory_, view, clock.now, most_new);
 
-  completed_.resize(memory_.used(TableKind::channels));
+  completed_.resize(std::max<std::size_t>(completed_.size(), memory_.used(TableKind::channels)));
   for (std::size_t index = 0; index < completed_.size(); ++index) {
     const auto record = memory_.copy_stamped<proto::Channel>(TableKind::channels, index);
     completed_[index] = {record.communicator, record.completed};
@@ -228,7 +238,7 @@ void AgentReader::read_issued(AgentView& view, const AgentClock& clock) {
   // Before the channels, so that one that is leaving shows all that it ever issued.
   read_communicators(view, clock);
   const std::uint32_t count = memory_.used(TableKind::channels);
-  completed_.resize(count);
+  completed_.resize(std::max<std::size_t>(completed_.size(), count));
   for (std::uint32_t index = 0; index < count; ++index) {
     const auto record = memory_.copy_stamped<proto::Channel>(TableKind::channels, index);
     CommunicatorView* known = view.find(record.communicator);
@@ -240,6 +250,14 @@ void AgentReader::read_issued(AgentView& view, const AgentClock& clock) {
   }
   raise_positions(view);
   replays_.read_issued(memory_, view);
+}
+
+Load AgentReader::load_of(const AgentView& view) const {
+  Load load{.ranks = view.ranks.size(),
+            .communicators = view.communicators.size(),
+            .counters = completed_.size() + replays_.sites()};
+  for (const RankView& rank : view.ranks) load.operations += rank.history.size();
+  return load;
 }
 
 }  // namespace ncclwatch::collect

@@ -10,15 +10,35 @@
 
 namespace ncclwatch::collect {
 
+// What is held for some agents, which is what their memory and their CPU time grow with.
+struct Load {
+  std::size_t ranks = 0;
+  std::size_t communicators = 0;
+  std::size_t operations = 0;
+  std::size_t counters = 0;  // Channels and graph sites.
+
+  Load operator+(const Load& more) const {
+    return {ranks + more.ranks, communicators + more.communicators, operations + more.operations,
+            counters + more.counters};
+  }
+};
+
 // Keeps an AgentView up to date. A snapshot reads every agent's progress first, and only then what each
 // has issued. So no rank seems to have completed an operation that another has yet to issue.
 class AgentReader {
  public:
   explicit AgentReader(SharedMemory memory) : memory_(std::move(memory)) {}
 
-  // Gives the number of operations that were lost since the last read.
-  std::uint64_t read_progress(AgentView& view, const AgentClock& clock);
+  // Gives the number of operations that were lost since the last read. Of those that have finished since,
+  // it lists only the `most_new` newest, and about as many from graphs.
+  std::uint64_t read_progress(AgentView& view, const AgentClock& clock, std::size_t most_new);
   void read_issued(AgentView& view, const AgentClock& clock);
+
+  // Forgets all that it has read. The next read needs an empty view.
+  void start_over() { *this = AgentReader(std::move(memory_)); }
+
+  const SharedMemory& memory() const { return memory_; }
+  Load load_of(const AgentView& view) const;
 
  private:
   struct Completed {
@@ -30,8 +50,9 @@ class AgentReader {
   void read_communicators(AgentView& view, const AgentClock& clock) const;
   void refresh_unfinished(RankView& rank, const AgentClock& clock) const;
   void update(Listed& listed, const proto::Operation& record, RankView& rank, const AgentClock& clock) const;
-  std::vector<proto::Operation> new_records(std::uint64_t newest_ticket) const;
-  std::uint64_t list_new(AgentView& view, const SharedMemory::Counters& counters, const AgentClock& clock);
+  std::vector<proto::Operation> new_records(std::uint64_t newest_ticket, std::size_t most_new) const;
+  std::uint64_t list_new(AgentView& view, const SharedMemory::Counters& counters, const AgentClock& clock,
+                         std::size_t most_new);
 
   SharedMemory memory_;
   Replays replays_;
@@ -39,7 +60,7 @@ class AgentReader {
   // Operations in the ring that have been read or counted as lost, and those that never were in it.
   std::uint64_t accounted_ = 0;
   std::uint64_t dropped_ = 0;
-  std::vector<Completed> completed_;  // By channel.
+  std::vector<Completed> completed_;  // By channel. It never shrinks.
 };
 
 }  // namespace ncclwatch::collect

@@ -1,17 +1,16 @@
 #include "daemon/collect/collector.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/core.h>
 #include <sys/socket.h>
 
-#include <bit>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/describe/enumerators.hpp>
 #include <boost/mp11/algorithm.hpp>
+#include <cstring>
 #include <list>
 
+#include "daemon/collect/closing.h"
 #include "daemon/collect/jobs.h"
 #include "daemon/collect/peer.h"
 #include "daemon/collect/socket_file.h"
@@ -25,11 +24,21 @@ using Waitable = asio::posix::stream_descriptor;
 
 // An agent sends its hello straight after connecting.
 constexpr model::Duration kHelloTimeout = 5s;
-// Both are per user, so that one cannot starve another.
+// These are per user, so that one cannot starve another.
 constexpr std::size_t kMostSilentConnections = 64;
 constexpr std::size_t kMostProcesses = 1024;
+constexpr std::size_t kMostUnclosed = 1024;
 // Then the loop gets a turn for its other work.
 constexpr int kAcceptsInOneGo = 64;
+
+struct Rejection {
+  Refusal reason;
+  std::string explanation;
+};
+
+Rejection too_many(std::size_t most, const char* things) {
+  return {Refusal::too_many_connections, fmt::format("the user has {} {}", most, things)};
+}
 
 model::Time clock_now() {
   return std::chrono::steady_clock::now();
@@ -57,11 +66,12 @@ class Collector::State {
     if (!accepting_) await_connections();
     silent_.remove_if([&](Silent& silent) {
       if (now - silent.since < kHelloTimeout) return false;
-      if (!greet(silent.socket, silent.peer)) turn_away(silent.socket, Refusal::no_hello, silent.peer);
+      if (!greet(silent.socket, silent.peer))
+        turn_away(silent.socket, silent.peer,
+                  {Refusal::no_hello, "it said nothing for " + model::approximate(kHelloTimeout)});
       return true;
     });
-    model::Snapshot snapshot = jobs_.snapshot(
-        now, [this](std::function<void()> work) { asio::post(background_, std::move(work)); }, figures_);
+    model::Snapshot snapshot = jobs_.snapshot(now, figures_);
     // No job holds these any more: other processes have come to stand for their ranks.
     std::erase_if(running_, [](const auto& entry) { return entry.second.process.use_count() == 1; });
     figures_.connected_agents =
@@ -70,6 +80,7 @@ class Collector::State {
   }
 
   const Figures& figures() const { return figures_; }
+  Shares& shares() { return jobs_.shares(); }
 
   int pidfd_of(int pid) {
     const auto found = running_.find(pid);
@@ -77,12 +88,9 @@ class Collector::State {
   }
 
  private:
-  // Closing a stranger's descriptor can block, and so can closing a socket on which some are queued.
   using Connection = std::shared_ptr<Descriptor>;
-  Connection close_later(Descriptor descriptor) {
-    return {new Descriptor(std::move(descriptor)), [this](Descriptor* doomed) {
-              asio::post(closer_, [owned = std::unique_ptr<Descriptor>(doomed)] {});
-            }};
+  Connection close_later(Descriptor descriptor, const Peer& owner) {
+    return close_as_errand(std::move(descriptor), shares().of(owner.uid).closings);
   }
 
   // A connection whose hello has not arrived.
@@ -124,7 +132,10 @@ class Collector::State {
       const Peer peer = peer_of(socket.get());
       Waitable waitable(io_);
       boost::system::error_code error;
-      if (waitable.assign(socket.get(), error)) continue;
+      if (waitable.assign(socket.get(), error)) {
+        close_impatiently(std::move(socket));
+        continue;
+      }
       socket.release();
       if (!greet(waitable, peer)) await_hello(std::move(waitable), peer);
     }
@@ -135,7 +146,7 @@ class Collector::State {
     const auto count =
         std::ranges::count(silent_, peer.uid, [](const Silent& silent) { return silent.peer.uid; });
     if (static_cast<std::size_t>(count) >= kMostSilentConnections)
-      return turn_away(socket, Refusal::too_many_connections, peer);
+      return turn_away(socket, peer, too_many(kMostSilentConnections, "connections that have said nothing"));
     silent_.push_back({std::move(socket), peer, clock_now(), ++connections_});
     when_readable(silent_.back().socket, [this, number = connections_] {
       const auto silent = std::ranges::find(silent_, number, &Silent::number);
@@ -145,27 +156,40 @@ class Collector::State {
 
   // False if there is no hello yet.
   bool greet(Waitable& socket, const Peer& peer) {
+    if (is_backed_up(peer)) {
+      turn_away(socket, peer, too_many(kMostUnclosed, "descriptors that take long to close"));
+      return true;
+    }
     std::optional<Packet> packet = receive_packet(socket.native_handle());
     if (!packet) return false;
-    const std::optional<Refusal> refusal = admit(*packet, close_later(Descriptor(socket.release())), peer);
+    const auto rejection = admit(*packet, close_later(Descriptor(socket.release()), peer), peer);
     // Hanging up without a word is how a second daemon finds out that this one is alive.
-    if (refusal && !packet->bytes.empty()) refuse(*refusal, peer);
-    for (Descriptor& descriptor : packet->descriptors) close_later(std::move(descriptor));
+    if (rejection && !packet->bytes.empty()) refuse(peer, *rejection);
+    for (Descriptor& descriptor : packet->descriptors) {
+      if (descriptor) close_later(std::move(descriptor), peer);
+    }
     return true;
   }
 
-  std::optional<Refusal> admit(const Packet& packet, Connection socket, const Peer& peer) {
+  std::optional<Rejection> admit(Packet& packet, Connection socket, const Peer& peer) {
     auto greeting = parse_greeting(packet.bytes, current_wall_offset());
-    if (const Refusal* refusal = std::get_if<Refusal>(&greeting)) return *refusal;
-    if (packet.lost_descriptors) return Refusal::too_many_connections;
+    if (const Refusal* refusal = std::get_if<Refusal>(&greeting))
+      return {{*refusal, fault_of_hello(packet.bytes)}};
+    if (packet.lost_descriptors) return {{Refusal::too_many_connections, "the daemon is out of descriptors"}};
     std::optional<SharedMemory> memory;
-    if (packet.descriptors.size() == 1) memory = SharedMemory::map(packet.descriptors.front().get());
-    if (!memory && !packet.descriptors.empty()) return Refusal::bad_memory;
-    const ino_t inode = memory ? inode_of(packet.descriptors.front().get()) : 0;
+    ino_t inode = 0;
+    if (packet.descriptors.size() == 1) {
+      const auto memfd = close_later(std::move(packet.descriptors.front()), peer);
+      memory = SharedMemory::map(memfd);
+      if (memory) inode = inode_of(memfd->get());
+    }
+    if (!memory && !packet.descriptors.empty()) return {{Refusal::bad_memory, kSoundMemory}};
 
-    if (peer.pid == 0) return Refusal::unknown_process;
+    if (peer.pid == 0) return {{Refusal::unknown_process, "it is outside the daemon's PID namespace"}};
     Descriptor exit_notice = open_exit_notice(socket->get(), peer.pid);
-    if (!exit_notice && errno != ESRCH) return Refusal::unknown_process;
+    if (!exit_notice && errno != ESRCH) {
+      return {{Refusal::unknown_process, fmt::format("there is no pidfd for it: {}", std::strerror(errno))}};
+    }
     model::Time first_seen_at = clock_now();
     if (const auto known = running_.find(peer.pid); known != running_.end()) {
       if (memory && known->second.memory == inode) {
@@ -176,7 +200,7 @@ class Collector::State {
       supersede(known->second, peer);
       running_.erase(known);
     }
-    if (jobs_.processes_of(peer.uid) >= kMostProcesses) return Refusal::too_many_connections;
+    if (jobs_.processes_of(peer.uid) >= kMostProcesses) return too_many(kMostProcesses, "processes watched");
 
     const auto process = std::make_shared<Process>(
         peer.uid, peer.pid, std::get<Greeting>(std::move(greeting)), std::move(memory), first_seen_at);
@@ -215,21 +239,22 @@ class Collector::State {
     }
   }
 
-  void turn_away(Waitable& socket, Refusal reason, const Peer& peer) {
-    close_later(Descriptor(socket.release()));
-    refuse(reason, peer);
-  }
+  bool is_backed_up(const Peer& peer) { return shares().of(peer.uid).closings.backlog() >= kMostUnclosed; }
 
-  void refuse(Refusal reason, const Peer& peer) {
-    // At each power of two, so that a flood cannot fill the log.
-    const std::uint64_t count = ++figures_.refused_connections[reason];
-    if (std::has_single_bit(count)) {
-      spdlog::warn("refused the agent in process {} of user {}: {} ({} so far)", peer.pid, peer.uid,
-                   model::name_of(reason), count);
+  void turn_away(Waitable& socket, const Peer& peer, const Rejection& rejection) {
+    Descriptor unread(socket.release());
+    if (is_backed_up(peer)) {
+      close_impatiently(std::move(unread));
+    } else {
+      close_later(std::move(unread), peer);
     }
+    refuse(peer, rejection);
   }
 
-  asio::thread_pool closer_{1};
+  void refuse(const Peer& peer, const Rejection& rejection) {
+    shares().refuse(peer, rejection.reason, rejection.explanation, figures_);
+  }
+
   asio::io_context& io_;
   std::filesystem::path path_;
   Waitable listener_;
@@ -240,7 +265,6 @@ class Collector::State {
   Jobs jobs_;
   Figures figures_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-  asio::thread_pool background_{1};
 };
 
 Collector::Collector(asio::io_context& io, const std::filesystem::path& socket, std::string node)
@@ -250,6 +274,10 @@ Collector::~Collector() = default;
 
 model::Snapshot Collector::snapshot(model::Time now) {
   return state_->snapshot(now);
+}
+
+CpuMeter Collector::meter(unsigned uid) {
+  return state_->shares().meter(uid);
 }
 
 int Collector::pidfd_of(int pid) const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "daemon/collect/cpu_time.h"
 #include "daemon/collect/figures.h"
 #include "daemon/model/snapshot.h"
 
@@ -30,6 +31,9 @@ class Collector {
 
   // As of the last snapshot, for the ranks in it.
   const Figures& figures() const;
+
+  // Work that is done while the result lives counts against the user's share of CPU time.
+  CpuMeter meter(unsigned uid);
 
   // The pidfd of the process that said hello as `pid`, or -1 once it has exited. It is only lent, until
   // the loop's next handler.

@@ -36,10 +36,10 @@ struct RankFigures {
   std::map<model::OpType, TypeFigures> by_type;  // Only the types that it used.
 };
 
-// Why an agent was turned away.
+// Why an agent was turned away. `over_limit`: it stays connected, and is not read for a while.
 // clang-format off
 BOOST_DEFINE_ENUM_CLASS(Refusal,
-    no_hello, bad_hello, newer_version, bad_memory, unknown_process, too_many_connections)
+    no_hello, bad_hello, newer_version, bad_memory, unknown_process, too_many_connections, over_limit)
 // clang-format on
 
 struct Figures {

@@ -1,5 +1,7 @@
 #include "daemon/collect/greeting.h"
 
+#include <fmt/core.h>
+
 #include <cstring>
 
 #include "daemon/collect/translate.h"
@@ -38,11 +40,16 @@ model::Duration clock_lead(std::int64_t their_wall_offset_ns, model::Duration wa
   return std::chrono::abs(wall_offset - theirs) < 2s ? 0s : wall_offset - theirs;
 }
 
+proto::Hello hello_in(std::string_view packet) {
+  proto::Hello hello{};
+  packet.copy(reinterpret_cast<char*>(&hello), sizeof hello);
+  return hello;
+}
+
 }  // namespace
 
 std::variant<Greeting, Refusal> parse_greeting(std::string_view packet, model::Duration wall_offset) {
-  proto::Hello hello{};
-  packet.copy(reinterpret_cast<char*>(&hello), sizeof hello);
+  proto::Hello hello = hello_in(packet);
   if (hello.magic != proto::kHelloMagic || hello.version == 0) return Refusal::bad_hello;
   if (hello.version > proto::kVersion) return Refusal::newer_version;
   if (hello.size < proto::kFirstHelloSize || hello.size > packet.size() ||
@@ -57,6 +64,18 @@ std::variant<Greeting, Refusal> parse_greeting(std::string_view packet, model::D
                   .environment = parse_variables(packet.substr(hello.size)),
                   .network_namespace = hello.network_namespace,
                   .clock_lead = clock_lead(hello.wall_offset_ns, wall_offset)};
+}
+
+std::string fault_of_hello(std::string_view packet) {
+  const proto::Hello hello = hello_in(packet);
+  if (hello.magic == proto::kHelloMagic && hello.version > proto::kVersion) {
+    return fmt::format(
+        "its hello and memory have version {}, and this release reads up to {}; upgrade ncclwatchd",
+        hello.version, proto::kVersion);
+  }
+  if (packet.size() > proto::kMaxHelloBytes)
+    return fmt::format("its hello is over {} KiB", proto::kMaxHelloBytes >> 10);
+  return "what it sent is no hello of an agent";
 }
 
 model::Duration current_wall_offset() {

@@ -25,6 +25,9 @@ struct Greeting {
 // `wall_offset` is our own.
 std::variant<Greeting, Refusal> parse_greeting(std::string_view packet, model::Duration wall_offset);
 
+// For the log: why parse_greeting has refused the packet.
+std::string fault_of_hello(std::string_view packet);
+
 // The system clock minus the monotonic clock.
 model::Duration current_wall_offset();
 

@@ -10,11 +10,17 @@ namespace {
 
 // A snapshot lists no more unfinished launches once it has this many unfinished operations.
 constexpr std::size_t kListedUnfinished = 1024;
-// Only an agent that breaks the rules gets here.
+// Nor any at all once it has this many unfinished launches. Only an agent that breaks the rules gets to
+// either of these two.
+constexpr std::size_t kMostListedUnfinished = 2048;
 constexpr std::size_t kMostKept = 1 << 16;
 
 bool is_settled(const Listed& listed) {
   return listed.ticket == 0 && !is_pending(listed.operation);
+}
+
+bool is_unfinished(const Listed& listed) {
+  return is_pending(listed.operation);
 }
 
 bool is_queued(const Listed& listed) {
@@ -29,6 +35,7 @@ Iterator end_of_launch(Iterator first, Iterator end) {
 }  // namespace
 
 void History::trim() {
+  if (listed_.capacity() > 3 * listed_.size() + model::kKeptHistory) listed_.shrink_to_fit();
   const bool is_unchanged =
       std::exchange(launch_before_read_, launch_) == launch_ && settled_ == listed_.size();
   if (is_unchanged) return;
@@ -94,13 +101,15 @@ std::vector<model::Operation> History::operations() const {
   std::vector<model::Operation> operations;
   operations.reserve(listed_.size());
   std::size_t unfinished = 0;
+  std::size_t unfinished_launches = 0;
   auto first = listed_.begin();
   for (; operations.size() < settled_; ++first) operations.push_back(first->operation);
-  while (first != listed_.end()) {
+  while (first != listed_.end() && unfinished_launches < kMostListedUnfinished) {
     const auto next = end_of_launch(first, listed_.end());
     // The call that a thread is in, and one that is under way, say more than one that is queued.
     const bool is_far_ahead =
         unfinished >= kListedUnfinished && is_queued(*first) && first->operation.returned_at;
+    if (!is_far_ahead && std::any_of(first, next, is_unfinished)) ++unfinished_launches;
     for (; first != next && !is_far_ahead; ++first) {
       operations.push_back(first->operation);
       if (is_queued(*first)) ++unfinished;

@@ -43,6 +43,7 @@ class History {
 
   // All that may still change.
   std::span<Listed> unsettled() { return std::span(listed_).subspan(settled_); }
+  std::size_t size() const { return listed_.size(); }
   std::size_t settled() const { return settled_; }
 
   // What a snapshot lists. It begins with the settled ones.

@@ -146,28 +146,24 @@ std::size_t Jobs::processes_of(unsigned uid) const {
   return count;
 }
 
-std::uint64_t Jobs::read_agents(model::Time now, const Background& background) {
+void Jobs::read_agents(model::Time now, Figures& figures) {
   std::vector<Process*> agents;
   for (const Job& job : jobs_) {
     for (const auto& member : job.members) {
       if (member->reader) agents.push_back(member.get());
     }
   }
-  std::uint64_t lost = 0;
-  for (Process* agent : agents)
-    lost += agent->reader->read_progress(agent->view, {now, agent->greeting.clock_lead});
+  shares_.read(agents, now, figures);
   for (Process* agent : agents) {
-    agent->reader->read_issued(agent->view, {now, agent->greeting.clock_lead});
-    agent->thread_ids.refresh(background);
     if (agent->exited_at) agent->reader.reset();
   }
-  return lost;
 }
 
 void Jobs::join_by_communicators() {
   if (jobs_.size() < 2) return;
   std::map<std::pair<unsigned, model::CommId>, Job*> first_user;
   for (Job& job : jobs_) {
+    const CpuMeter meter = shares_.meter(job.uid);
     Job* home = &job;
     std::set<const Job*> considered;
     for (const auto& [id, rank] : seats_of(job.members)) {
@@ -189,6 +185,7 @@ void Jobs::join_by_communicators() {
 }
 
 void Jobs::settle_identity(Job& job) {
+  const CpuMeter meter = shares_.meter(job.uid);
   const Process& first = *job.members.front();
   job.info = first.placement.job;
   job.info.uid = job.uid;
@@ -200,10 +197,12 @@ void Jobs::settle_identity(Job& job) {
     origin = communicators.empty() ? std::to_string(first.pid)
                                    : to_string(communicators.begin()->second.communicator.id);
   }
+  std::set<std::string_view> taken;
+  for (const Job& other : jobs_) taken.insert(other.info.key);
   std::string key;
   for (int reuse = 0; key.empty(); ++reuse) {
     key = fmt::format("{:016x}", stable_hash(fmt::format("{} {} {}", job.uid, reuse, origin)));
-    if (std::ranges::any_of(jobs_, [&](const Job& other) { return other.info.key == key; })) key.clear();
+    if (taken.contains(key)) key.clear();
   }
   job.info.key = key;
   job.info.shared_key = fmt::format("{:016x}", stable_hash(fmt::format("{} {}", job.uid, origin)));
@@ -218,6 +217,7 @@ void Jobs::settle_identity(Job& job) {
 }
 
 model::Job Jobs::report(Job& job, model::Time now, Figures& figures) {
+  const CpuMeter meter = shares_.meter(job.uid);
   const Numbering numbering = number_ranks(standing_members(job.members));
   const std::set<model::CommId> in_use = communicators_in_use(job.members);
   model::Job reported{.info = job.info};
@@ -240,9 +240,9 @@ model::Job Jobs::report(Job& job, model::Time now, Figures& figures) {
   return reported;
 }
 
-model::Snapshot Jobs::snapshot(model::Time now, const Background& background, Figures& figures) {
+model::Snapshot Jobs::snapshot(model::Time now, Figures& figures) {
   const auto is_empty = [](const Job& job) { return job.members.empty(); };
-  figures.lost_records += read_agents(now, background);
+  read_agents(now, figures);
   jobs_.remove_if(is_empty);
   join_by_communicators();
   jobs_.remove_if(is_empty);

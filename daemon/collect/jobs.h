@@ -8,6 +8,7 @@
 
 #include "daemon/collect/figures.h"
 #include "daemon/collect/process.h"
+#include "daemon/collect/shares.h"
 
 namespace ncclwatch::collect {
 
@@ -25,7 +26,9 @@ class Jobs {
   std::size_t processes_of(unsigned uid) const;
 
   // Reads every agent, and updates the figures of ranks and of lost records.
-  model::Snapshot snapshot(model::Time now, const Background& background, Figures& figures);
+  model::Snapshot snapshot(model::Time now, Figures& figures);
+
+  Shares& shares() { return shares_; }
 
  private:
   struct Job {
@@ -42,12 +45,13 @@ class Jobs {
   };
 
   Job& job_for(const Process& process);
-  std::uint64_t read_agents(model::Time now, const Background& background);
+  void read_agents(model::Time now, Figures& figures);
   void join_by_communicators();
   void settle_identity(Job& job);
   model::Job report(Job& job, model::Time now, Figures& figures);
 
   std::string node_;
+  Shares shares_;
   std::list<Job> jobs_;  // Oldest first.
 };
 

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "daemon/collect/closing.h"
 #include "proto/hello.h"
 
 namespace ncclwatch::collect {
@@ -47,6 +48,7 @@ std::optional<Packet> receive_packet(int socket) {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(kMostRights * sizeof(int))> control{};
   msghdr message{
       .msg_iov = &buffer, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const Impatience impatience;  // The kernel closes those for which there is no descriptor left.
   const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (size < 0) return errno == EAGAIN ? std::nullopt : std::optional(Packet{});
 

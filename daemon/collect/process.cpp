@@ -10,13 +10,20 @@ using namespace std::chrono_literals;
 constexpr model::Duration kListedAfterLeaving = 60s;
 
 // Work on an aborted communicator never finishes, and nobody waits for it any more.
-void abandon_if_aborted(model::Operation& operation, const model::Rank& rank) {
-  const model::Communicator* communicator = find_communicator(rank, operation.comm);
-  if (communicator == nullptr || communicator->state != model::CommState::aborted) return;
-  if (is_teardown(operation.type) && operation.entered_at >= communicator->left_at) return;
+void abandon(model::Operation& operation, model::Time aborted_at) {
+  if (is_teardown(operation.type) && operation.entered_at >= aborted_at) return;
   operation.gpu_observed = false;
   operation.started_at = std::nullopt;
-  if (!operation.returned_at) operation.returned_at = std::max(operation.entered_at, *communicator->left_at);
+  if (!operation.returned_at) operation.returned_at = std::max(operation.entered_at, aborted_at);
+}
+
+std::map<model::CommId, model::Time> aborts_of(const model::Rank& rank) {
+  std::map<model::CommId, model::Time> aborts;
+  for (const model::Communicator& communicator : rank.communicators) {
+    if (communicator.state == model::CommState::aborted)
+      aborts.emplace(communicator.id, *communicator.left_at);
+  }
+  return aborts;
 }
 
 // Only the poller can tell that such an operation has moved on.
@@ -83,6 +90,7 @@ model::Rank report_rank(Process& process, std::size_t index, const std::set<mode
   rank.observed_at = now;
   if (process.exited_at) rank.exited_at = std::min(*process.exited_at, now);
   if (rank.last_progress_at == model::Time{}) rank.last_progress_at = std::min(process.first_seen_at, now);
+  if (process.suspension) rank.gaps = {{model::kGapAllCalls, process.suspension->reason}};
   if (index >= view.ranks.size()) return rank;
 
   const std::set<model::CommId> forgotten = list_communicators(process, index, in_use, now, rank);
@@ -97,9 +105,11 @@ model::Rank report_rank(Process& process, std::size_t index, const std::set<mode
 
   const History& history = view.ranks[index].history;
   rank.operations = history.operations();
+  const auto aborts = aborts_of(rank);
   for (model::Operation& operation : std::span(rank.operations).subspan(history.settled())) {
     if (!is_pending(operation)) continue;
-    abandon_if_aborted(operation, rank);
+    if (const auto abort = aborts.find(operation.comm); abort != aborts.end())
+      abandon(operation, abort->second);
     if (needs_poller(operation, rank.tracking))
       rank.observed_at = view.polled_at.value_or(operation.entered_at);
   }

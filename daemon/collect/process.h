@@ -10,6 +10,12 @@
 
 namespace ncclwatch::collect {
 
+// Its agent is not read, because its user has reached a limit.
+struct Suspension {
+  model::Time until;
+  std::string reason;
+};
+
 // A process that has said hello. If it uses NCCL it holds one rank for each GPU, and else one.
 struct Process {
   Process(unsigned user, int id, Greeting said, std::optional<SharedMemory> memory, model::Time now);
@@ -23,6 +29,7 @@ struct Process {
 
   bool uses_nccl;
   std::optional<AgentReader> reader;  // Until its last state has been read.
+  std::optional<Suspension> suspension;
   AgentView view;
   ThreadIds thread_ids;
 };

@@ -72,7 +72,7 @@ void Replays::list(std::size_t first, std::uint64_t replay, std::uint64_t order,
 }
 
 std::vector<Listed> Replays::new_replays(const SharedMemory& memory, AgentView& view, std::size_t owner,
-                                         model::Time now) {
+                                         model::Time now, std::size_t most_listed) {
   const auto is_new = [&](std::size_t first, std::uint64_t replay) {
     if (first >= sites_.size() || sites_[first].length == 0) return false;
     if (replay <= sites_[first].listed || replay > sites_[first].started) return false;
@@ -92,7 +92,7 @@ std::vector<Listed> Replays::new_replays(const SharedMemory& memory, AgentView& 
     const std::uint64_t replay = entry >> proto::kReplaySiteBits;
     // It started after the counts were read, so it and all that follow are for the next read.
     if (first < sites_.size() && sites_[first].length != 0 && replay > sites_[first].started) return replays;
-    if (replays.size() < kMostListed && is_new(first, replay))
+    if (replays.size() < most_listed && is_new(first, replay))
       list(first, replay, position + 1, now, replays);
   }
   // One that is stuck may have left the log before it was read.
@@ -105,7 +105,8 @@ std::vector<Listed> Replays::new_replays(const SharedMemory& memory, AgentView& 
   return replays;
 }
 
-std::uint64_t Replays::read_progress(const SharedMemory& memory, AgentView& view, model::Time now) {
+std::uint64_t Replays::read_progress(const SharedMemory& memory, AgentView& view, model::Time now,
+                                     std::size_t most_new) {
   sites_.resize(std::max<std::size_t>(sites_.size(), memory.used(TableKind::graph_sites)));
   if (sites_.empty()) return 0;
   for (std::size_t first = 0; first < sites_.size(); ++first) {
@@ -114,9 +115,10 @@ std::uint64_t Replays::read_progress(const SharedMemory& memory, AgentView& view
   }
 
   log_positions_.resize(view.ranks.size());
+  const std::size_t most_listed = std::min(kMostListed, most_new / view.ranks.size() + 1);
   for (std::size_t owner = 0; owner < view.ranks.size(); ++owner) {
     RankView& rank = view.ranks[owner];
-    const std::vector<Listed> replays = new_replays(memory, view, owner, now);
+    const std::vector<Listed> replays = new_replays(memory, view, owner, now, most_listed);
     if (!replays.empty()) rank.description.last_progress_at = now;
     rank.history.merge_replays(replays);
     for (Listed& listed : rank.history.unsettled()) {

@@ -12,10 +12,13 @@ namespace ncclwatch::collect {
 class Replays {
  public:
   // Lists new replays and completes earlier ones. Gives the number of operations that were missed.
-  std::uint64_t read_progress(const SharedMemory& memory, AgentView& view, model::Time now);
+  std::uint64_t read_progress(const SharedMemory& memory, AgentView& view, model::Time now,
+                              std::size_t most_new);
 
   // Adds the positions of every site that has been replayed.
   void read_issued(const SharedMemory& memory, AgentView& view) const;
+
+  std::size_t sites() const { return sites_.size(); }
 
  private:
   // The first site of a launch has all the fields, and the others only their operation.
@@ -34,7 +37,7 @@ class Replays {
   void list(std::size_t first, std::uint64_t replay, std::uint64_t order, model::Time now,
             std::vector<Listed>& replays);
   std::vector<Listed> new_replays(const SharedMemory& memory, AgentView& view, std::size_t owner,
-                                  model::Time now);
+                                  model::Time now, std::size_t most_listed);
 
   std::vector<Site> sites_;
   std::vector<std::uint64_t> log_positions_;  // By rank.

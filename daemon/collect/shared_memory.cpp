@@ -19,7 +19,8 @@ constexpr std::array<std::uint32_t, 8> kMaxCapacities{64, 2048, 32768, 32768, 32
 
 }  // namespace
 
-std::optional<SharedMemory> SharedMemory::map(int descriptor) {
+std::optional<SharedMemory> SharedMemory::map(std::shared_ptr<Descriptor> memfd) {
+  const int descriptor = memfd->get();
   // Seals first: only memory has them, and the other calls can block on a file. Reading a file that
   // has shrunk, or a huge page that is not to be had, would raise SIGBUS.
   const int seals = fcntl(descriptor, F_GET_SEALS);
@@ -32,8 +33,16 @@ std::optional<SharedMemory> SharedMemory::map(int descriptor) {
   const auto size = static_cast<std::size_t>(file.st_size);
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
   if (address == MAP_FAILED) return std::nullopt;
-  return over({static_cast<const std::uint64_t*>(address), size / kWord},
-              std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); }));
+  const auto unmap = [size, memfd = std::move(memfd)](void* mapped) { munmap(mapped, size); };
+  auto memory =
+      over({static_cast<const std::uint64_t*>(address), size / kWord}, std::shared_ptr<void>(address, unmap));
+  if (memory) memory->descriptor_ = descriptor;
+  return memory;
+}
+
+std::int64_t SharedMemory::allocated_bytes() const {
+  struct stat file{};
+  return fstat(descriptor_, &file) == 0 ? file.st_blocks * S_BLKSIZE : 0;
 }
 
 std::optional<SharedMemory> SharedMemory::over(std::span<const std::uint64_t> words,

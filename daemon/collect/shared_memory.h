@@ -9,15 +9,20 @@
 #include <optional>
 #include <span>
 
+#include "daemon/collect/descriptor.h"
 #include "proto/records.h"
 
 namespace ncclwatch::collect {
 
+inline constexpr const char* kSoundMemory =
+    "its memory must be one memfd of at most 16 MiB, sealed against shrinking, with sound tables";
+
 // An agent's memory, which may change at any moment and hold anything. It is only ever copied from.
 class SharedMemory {
  public:
-  // Nothing unless the descriptor is a sealed memfd with a sound header.
-  static std::optional<SharedMemory> map(int descriptor);
+  // Nothing unless the descriptor is a sealed memfd with a sound header. It holds on to `memfd` for as long
+  // as it is mapped.
+  static std::optional<SharedMemory> map(std::shared_ptr<Descriptor> memfd);
 
   // The same over memory that `owner` keeps alive.
   static std::optional<SharedMemory> over(std::span<const std::uint64_t> words,
@@ -32,6 +37,9 @@ class SharedMemory {
     std::uint64_t gaps;
   };
   Counters counters() const;
+
+  // Without the pages that nobody has touched.
+  std::int64_t allocated_bytes() const;
 
   std::uint32_t capacity(proto::TableKind kind) const { return table(kind).capacity; }
   std::uint32_t used(proto::TableKind kind) const;
@@ -95,6 +103,7 @@ class SharedMemory {
   }
 
   std::shared_ptr<const void> owner_;
+  int descriptor_ = -1;
   std::span<const std::uint64_t> words_;
   std::array<proto::Table, kKnownTables> tables_{};  // As they were checked.
 };

@@ -38,7 +38,7 @@ int ThreadIds::look_up(int own_id) {
   return 0;
 }
 
-void ThreadIds::refresh(const Background& background) {
+void ThreadIds::refresh(const Errands& errands) {
   if (answer_.valid()) {
     if (answer_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
     if (known_.size() > kMostThreads) known_.clear();
@@ -49,7 +49,7 @@ void ThreadIds::refresh(const Background& background) {
   auto task = std::make_shared<std::packaged_task<Ids()>>(
       [pid = pid_, wanted = wanted_] { return find_threads(pid, wanted); });
   answer_ = task->get_future();
-  background([task] { (*task)(); });
+  errands.post([task] { (*task)(); });
 }
 
 }  // namespace ncclwatch::collect

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <functional>
 #include <future>
 #include <map>
 #include <set>
 
-namespace ncclwatch::collect {
+#include "daemon/collect/errands.h"
 
-// Runs work that may block, off the event loop.
-using Background = std::function<void(std::function<void()>)>;
+namespace ncclwatch::collect {
 
 // Turns the thread ids that a process in a container knows into ours.
 class ThreadIds {
@@ -20,7 +18,7 @@ class ThreadIds {
   // 0 for a thread that has ended, and for a new one until refresh has looked it up.
   int translate(int own_id) { return differ() && own_id != 0 ? look_up(own_id) : own_id; }
 
-  void refresh(const Background& background);
+  void refresh(const Errands& errands);
 
  private:
   using Ids = std::map<int, int>;

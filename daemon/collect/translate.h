@@ -16,7 +16,7 @@ namespace ncclwatch::collect {
 
 inline constexpr int kMaxWorldSize = 1 << 18;
 
-// Turns an agent's times into ours, none of them later than the snapshot.
+// Turns an agent's times into ours, none of them later than the snapshot, or too early for a dump to hold.
 struct AgentClock {
   model::Time now;
   model::Duration lead{};
@@ -24,7 +24,8 @@ struct AgentClock {
   std::optional<model::Time> time_of(std::int64_t nanoseconds) const {
     if (nanoseconds <= 0) return std::nullopt;
     const model::Duration latest = now.time_since_epoch() + lead;
-    return model::Time(std::min(model::Duration(nanoseconds), latest) - lead);
+    return model::Time(std::clamp(model::Duration(nanoseconds), latest - std::chrono::years(10), latest) -
+                       lead);
   }
 };
 

@@ -75,6 +75,13 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
   for (const Excuse& excuse : latest.excuses) remember(watch.history, excuse.rank, excuse.sign, now);
 }
 
+void Tracker::postpone(const Snapshot& snapshot, const Job& job, const Verdict& verdict) {
+  Watch& watch = watches_[job.info.key];
+  watch.last_confirmed_at = snapshot.taken_at;
+  for (const Excuse& excuse : verdict.excuses)
+    remember(watch.history, excuse.rank, excuse.sign, snapshot.taken_at);
+}
+
 bool Tracker::has_lasted(Watch& watch, const Verdict& verdict, Duration page_after, Time now) {
   if (verdict.kind == Kind::straggler) {
     // A snapshot holds only the last operations, so the window of a straggler is kept here.

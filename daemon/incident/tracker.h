@@ -33,12 +33,16 @@ class Tracker {
   model::History history_of(const model::Job& job) const;
   void update(const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,
               const std::optional<model::Verdict>& verdict);
+  // Instead of `update`: opens and changes no incident, and still notes who has an excuse.
+  void postpone(const model::Snapshot& snapshot, const model::Job& job, const model::Verdict& verdict);
   // Instead of `update`, for a job that its leader judges: keeps a copy of the leader's incident, if there
   // is one, with this node's ranks. Of the node's own verdict only a straggler counts.
   void mirror(const model::Snapshot& snapshot, const model::Job& job, const model::Policy& policy,
               const std::optional<model::Verdict>& own, const model::Incident* leaders);
   // Goes on with an incident that another tracker began.
   void resume(const std::string& job_key, model::Incident incident, model::Time now);
+  // Of this tick so far.
+  const std::vector<Event>& events() const { return events_; }
   // Resolves the incidents of jobs that are gone, and hands over what happened in this tick.
   std::vector<Event> end_tick(const model::Snapshot& snapshot);
 

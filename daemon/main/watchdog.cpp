@@ -75,6 +75,7 @@ std::vector<incident::Event> Watchdog::tick() {
     if (auto open = tracker_.open_incident(job.info.key))
       state_.open_incidents[job.info.key] = std::move(open);
   }
+  rations_.count_open(state_);
   update_health(now, failure);
   return events;
 }
@@ -95,6 +96,7 @@ void Watchdog::take_snapshot(model::Time now) {
 void Watchdog::judge(model::Job& job, bool is_kept_for_cluster) {
   const model::Snapshot& snapshot = state_.snapshot;
   const model::Policy& policy = settings_.policy;
+  const collect::CpuMeter meter = collector_.meter(job.info.uid);
   attach_evidence(job);
   std::optional<model::Verdict> verdict;
   if (!is_kept_for_cluster)
@@ -108,7 +110,13 @@ void Watchdog::judge(model::Job& job, bool is_kept_for_cluster) {
     const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
     if (!captures_.empty()) finish_captures(job, open ? std::optional(open->verdict) : std::nullopt);
   } else {
-    tracker_.update(snapshot, job, policy, verdict);
+    if (verdict && rations_.is_used_up(job.info.uid, snapshot.taken_at)) {
+      tracker_.postpone(snapshot, job, *verdict);
+    } else {
+      const std::size_t earlier = tracker_.events().size();
+      tracker_.update(snapshot, job, policy, verdict);
+      rations_.charge(std::span(tracker_.events()).subspan(earlier), snapshot.taken_at);
+    }
     finish_captures(job, verdict);
   }
 }

@@ -10,6 +10,7 @@
 #include "daemon/evidence/monitor.h"
 #include "daemon/incident/tracker.h"
 #include "daemon/main/dump_writer.h"
+#include "daemon/main/incident_rations.h"
 #include "daemon/main/worker.h"
 #include "daemon/serve/node_state.h"
 #include "daemon/settings/settings.h"
@@ -61,6 +62,7 @@ class Watchdog {
   collect::Collector collector_;
   evidence::Monitor monitor_;
   incident::Tracker tracker_;
+  IncidentRations rations_;
   std::optional<Worker> cluster_worker_;
   std::unique_ptr<cluster::Cluster> cluster_;
   serve::NodeState state_;

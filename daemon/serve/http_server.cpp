@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -11,6 +12,7 @@
 #include <boost/beast/http/write.hpp>
 #include <sstream>
 
+#include "daemon/collect/cpu_time.h"
 #include "daemon/serve/listener.h"
 
 namespace ncclwatch::serve {
@@ -24,19 +26,26 @@ using Error = boost::system::error_code;
 constexpr std::size_t kMostConnections = 64;
 constexpr std::chrono::seconds kLifetime{10};
 constexpr std::uint32_t kLargestHeader = 8 * 1024;
+// A page that takes this long to make is served again for a multiple of that time. So requests, of which
+// nobody knows the user, can use only a small part of the loop.
+constexpr std::chrono::milliseconds kCostlyPage{10};
+constexpr int kReuseFactor = 10;
+
+using PagePtr = std::shared_ptr<const Page>;
 
 struct Exchange {
   std::shared_ptr<Connection<Tcp>> connection;
   boost::beast::flat_buffer buffer;
   http::request_parser<http::empty_body> request;
-  std::string response;
+  std::string head;
+  PagePtr page;
 };
 
-Page refusal(http::status status, const char* reason) {
-  return {static_cast<unsigned>(status), reason};
+PagePtr refusal(http::status status, const char* reason) {
+  return std::make_shared<Page>(Page{static_cast<unsigned>(status), reason});
 }
 
-std::string serialise(const Page& page, bool with_body) {
+std::string head_of(const Page& page) {
   http::response<http::empty_body> head;
   head.result(page.status);
   head.set(http::field::content_type, std::string(page.content_type));
@@ -45,7 +54,6 @@ std::string serialise(const Page& page, bool with_body) {
   head.keep_alive(false);
   std::ostringstream text;
   text << head.base();
-  if (with_body) text << page.body;
   return std::move(text).str();
 }
 
@@ -61,6 +69,8 @@ class HttpServer::State {
 
  private:
   void read(std::shared_ptr<Connection<Tcp>> connection) {
+    Error gone;
+    connection->origin = connection->socket.remote_endpoint(gone).address().to_string();
     connections_.admit(connection, kMostConnections);
     const auto exchange = std::make_shared<Exchange>();
     exchange->connection = std::move(connection);
@@ -71,14 +81,23 @@ class HttpServer::State {
   }
 
   void respond(const std::shared_ptr<Exchange>& exchange, Error error) {
-    if (error == http::error::end_of_stream || error == asio::error::operation_aborted) return;
+    Connection<Tcp>& connection = *exchange->connection;
+    const bool said_nothing = !exchange->request.got_some();
+    if (!connection.socket.is_open() || (error && said_nothing)) return;
+    connection.has_request = true;
     const auto& request = exchange->request.get();
-    exchange->response = serialise(page_for(request, error), request.method() != http::verb::head);
-    asio::async_write(exchange->connection->socket, asio::buffer(exchange->response),
-                      [exchange](Error /*error*/, std::size_t /*size*/) {});
+    exchange->page = page_for(request, error);
+    exchange->head = head_of(*exchange->page);
+    const std::size_t body_size = request.method() == http::verb::head ? 0 : exchange->page->body.size();
+    const std::array<asio::const_buffer, 2> parts{asio::buffer(exchange->head),
+                                                  asio::buffer(exchange->page->body, body_size)};
+    asio::async_write(connection.socket, parts, [exchange](Error /*error*/, std::size_t /*size*/) {});
   }
 
-  Page page_for(const http::request<http::empty_body>& request, Error error) const {
+  PagePtr page_for(const http::request<http::empty_body>& request, Error error) {
+    if (error == asio::error::operation_aborted) {
+      return refusal(http::status::request_timeout, "No whole request came within 10 s.\n");
+    }
     if (error == http::error::header_limit) {
       return refusal(http::status::request_header_fields_too_large, "The request is over 8 KiB.\n");
     }
@@ -87,10 +106,27 @@ class HttpServer::State {
       return refusal(http::status::method_not_allowed, "Use GET or HEAD.\n");
     }
     const std::string_view target(request.target().data(), request.target().size());
-    return handler_(target.substr(0, target.find('?')));
+    return page_at(target.substr(0, target.find('?')));
   }
 
+  PagePtr page_at(std::string_view path) {
+    if (path == costly_.path && model::Time::clock::now() < costly_.fresh_until) return costly_.page;
+    const model::Duration before = collect::thread_cpu_time();
+    const PagePtr page = std::make_shared<Page>(handler_(path));
+    if (const model::Duration cost = collect::thread_cpu_time() - before; cost >= kCostlyPage) {
+      costly_ = {std::string(path), page, model::Time::clock::now() + kReuseFactor * cost};
+    }
+    return page;
+  }
+
+  struct Costly {
+    std::string path;
+    PagePtr page;
+    model::Time fresh_until;
+  };
+
   Handler handler_;
+  Costly costly_;
   ConnectionPool<Tcp> connections_;
   Listener<Tcp> listener_;
 };

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
+
+#include "daemon/collect/closing.h"
 
 // What the web and control servers share. Only their source files include it.
 namespace ncclwatch::serve {
@@ -15,33 +20,59 @@ template <typename Protocol>
 struct Connection {
   explicit Connection(typename Protocol::socket accepted)
       : socket(std::move(accepted)), deadline(socket.get_executor()) {}
+  ~Connection() { close(); }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
 
   // Cancels what is pending, and never throws.
-  void close() { const typename Protocol::socket closed = std::move(socket); }
+  void close() {
+    const collect::Impatience impatience;
+    const typename Protocol::socket closed = std::move(socket);
+  }
 
   typename Protocol::socket socket;
   boost::asio::steady_timer deadline;
+  std::string origin;
+  bool has_request = false;
+  bool is_overdue = false;
+  std::size_t reply_bytes = 0;
 };
 
 // A bounded set of connections. The oldest makes room for the newest, so that clients that dawdle
-// cannot keep a prompt one out.
+// cannot keep a prompt one out; and it is one from the origin that has most.
 template <typename Protocol>
 class ConnectionPool {
  public:
   void admit(const std::shared_ptr<Connection<Protocol>>& connection, std::size_t limit) {
     std::erase_if(open_, [](const auto& known) { return known.expired(); });
     if (open_.size() >= limit) {
-      open_.front().lock()->close();
-      open_.pop_front();
+      std::map<std::string, int> counts;
+      for (const auto& known : open_) ++counts[known.lock()->origin];
+      const auto victim = std::ranges::max_element(
+          open_, {}, [&](const auto& known) { return counts[known.lock()->origin]; });
+      victim->lock()->close();
+      open_.erase(victim);
     }
     open_.push_back(connection);
+  }
+
+  // Closes the oldest whose replies are not being taken, until the others' fit into `limit` with this one's.
+  void make_room_for(const Connection<Protocol>& replying, std::size_t limit) {
+    std::size_t bytes = replying.reply_bytes;
+    for (auto known = open_.rbegin(); known != open_.rend(); ++known) {
+      const auto other = known->lock();
+      if (!other || other.get() == &replying || other->reply_bytes == 0) continue;
+      bytes += other->reply_bytes;
+      if (bytes > limit) other->close();
+    }
   }
 
  private:
   std::deque<std::weak_ptr<Connection<Protocol>>> open_;
 };
 
-// Accepts connections, and closes each when `lifetime` is up.
+// Accepts connections, and closes each when `lifetime` is up. One that still awaits its request then has
+// its read cancelled, and a moment to say why.
 template <typename Protocol>
 class Listener {
  public:
@@ -77,11 +108,20 @@ class Listener {
   }
 
   void start(std::shared_ptr<Connection<Protocol>> connection) {
-    connection->deadline.expires_after(lifetime_);
-    connection->deadline.async_wait([weak = std::weak_ptr(connection)](Error /*cancelled*/) {
-      if (const auto late = weak.lock()) late->close();
-    });
+    end_after(connection, lifetime_);
     accepted_(std::move(connection));
+  }
+
+  static void end_after(const std::shared_ptr<Connection<Protocol>>& connection, std::chrono::seconds time) {
+    connection->deadline.expires_after(time);
+    connection->deadline.async_wait([weak = std::weak_ptr(connection)](Error /*cancelled*/) {
+      const auto late = weak.lock();
+      if (!late) return;
+      if (late->has_request || std::exchange(late->is_overdue, true)) return late->close();
+      Error ignored;
+      late->socket.cancel(ignored);
+      end_after(late, std::chrono::seconds(1));
+    });
   }
 
   typename Protocol::acceptor acceptor_;

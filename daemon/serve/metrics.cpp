@@ -46,6 +46,18 @@ std::size_t running_ranks(const model::Job& job) {
   return std::ranges::count_if(job.ranks, [](const model::Rank& rank) { return !rank.exited_at; });
 }
 
+// The users with the fewest ranks come first, so that none can crowd out another's series.
+std::vector<const model::Job*> in_order_of_export(const model::Snapshot& snapshot) {
+  std::vector<const model::Job*> jobs;
+  std::map<unsigned, std::size_t> ranks_by_user;
+  for (const model::Job& job : snapshot.jobs) {
+    jobs.push_back(&job);
+    ranks_by_user[job.info.uid] += running_ranks(job);
+  }
+  std::ranges::stable_sort(jobs, {}, [&](const model::Job* job) { return ranks_by_user[job->info.uid]; });
+  return jobs;
+}
+
 void add_incident_counts(Exposition& out, const NodeState& state) {
   for (const model::Kind kind : all_values<model::Kind>()) {
     if (kind == model::Kind::none) continue;
@@ -123,7 +135,8 @@ std::string Metrics::scrape(const NodeState& state, const collect::Figures& figu
   std::size_t jobs = 0;
   std::size_t exported = 0;
   std::size_t unexported = 0;
-  for (const model::Job& job : state.snapshot.jobs) {
+  for (const model::Job* next : in_order_of_export(state.snapshot)) {
+    const model::Job& job = *next;
     const int slot = slots_.at(job.info.key);
     const model::Incident* incident = open_incident_of(state, job);
     if (incident != nullptr) add_incident(out, slot, *incident, state.snapshot.taken_at);

@@ -1,30 +1,20 @@
 """The daemon's end of the agents' socket."""
 
-import fcntl
 import os
 import signal
 import socket
 import stat
-import struct
 import sys
 
 import pytest
 
 from harness import paths, wait_for
+from harness.handmade import hello, image, memfd, send
 from harness.probe import Probe, launched, run_script
 
 
-def hello(version=1, magic=b"nclwatch"):
-    return struct.pack("8sIIqQiI64s", magic, version, 104, 0, 0, os.getpid(), 0, b"test")
-
-
-def memory(size, seals=fcntl.F_SEAL_SHRINK):
-    """Sound but for the arguments: an empty ring of one record."""
-    descriptor = os.memfd_create("test", os.MFD_ALLOW_SEALING)
-    os.pwrite(descriptor, struct.pack("4I", 640, 104, 1, 1), 128 + 3 * 16)
-    os.ftruncate(descriptor, size)
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
-    return descriptor
+def memory(size, **options):
+    return memfd(image(), size, **options)
 
 
 def connect(probe):
@@ -56,10 +46,7 @@ def refusals(probe):
 )
 def test_a_hello_is_checked(probe, packet, descriptors, reason):
     with connect(probe) as client:
-        sent = descriptors()
-        socket.send_fds(client, [packet], sent)
-        for descriptor in sent:
-            os.close(descriptor)
+        send(client, packet, descriptors())
         wait_for(lambda: refusals(probe) or probe.last["agents"])
         assert refusals(probe) == ({reason: 1} if reason else {})
         assert [rank["pid"] for rank in probe.ranks()] == ([] if reason else [os.getpid()])
@@ -72,6 +59,23 @@ def test_silent_clients_are_limited_and_dropped_while_a_job_is_watched(probe, jo
     wait_for(lambda: refusals(probe) == {"too_many_connections": 6, "no_hello": 64})
     assert {client.recv(1) for client in clients} == {b""}
     assert len(probe.ranks()) == 1
+
+
+def test_a_users_processes_are_limited(probe):
+    """Each hello with new memory counts as a process until the next snapshot."""
+    for _ in range(1030):
+        with connect(probe) as client:
+            send(client, hello(), [memory(4096)])
+    wait_for(lambda: refusals(probe) == {"too_many_connections": 6})
+
+
+def test_a_later_agents_longer_hello_is_read(probe):
+    longer = bytearray(hello() + b"RANK=5\0\0" + b"NCCLWATCH_JOB=later\0")
+    longer[12] += 8
+    with connect(probe) as client:
+        send(client, longer, [memory(4096)])
+        [rank] = wait_for(probe.ranks)
+    assert rank["environment"] == {"NCCLWATCH_JOB": "later"}
 
 
 def test_the_socket_is_open_to_all_and_a_live_one_is_left_alone(probe, processes):

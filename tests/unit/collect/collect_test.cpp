@@ -2,56 +2,16 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
-#include <random>
 
-#include "daemon/collect/jobs.h"
 #include "proto/hello.h"
-#include "proto/segment.h"
+#include "tests/unit/collect/collecting.h"
 
 namespace ncclwatch::collect {
 namespace {
 
-using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;
-
-constexpr model::Time kNow{1000s};
-
-// An agent's memory, written by hand.
-struct Memory {
-  Memory() { proto::describe_tables(*segment); }
-
-  std::span<std::uint64_t> words() const {
-    return {reinterpret_cast<std::uint64_t*>(segment.get()), sizeof(proto::Segment) / sizeof(std::uint64_t)};
-  }
-  std::optional<SharedMemory> shared() const { return SharedMemory::over(words(), segment); }
-  std::uint32_t& used(proto::TableKind kind) const { return proto::table_of(*segment, kind).used; }
-
-  void join(std::uint64_t id, int size, int rank) const {
-    used(proto::TableKind::ranks) = 1;
-    segment->ranks[0].tracking = proto::Tracking::stream_writes;
-    const std::uint32_t index = used(proto::TableKind::communicators)++;
-    segment->communicators[index] = {
-        .serial = index + 1, .state = proto::CommState::ready, .id = id, .size = size, .rank = rank};
-  }
-
-  proto::Operation& launch(bool finished) const {
-    const std::uint64_t ticket = segment->header.written = ++segment->header.newest_ticket;
-    return segment->operations[ticket % proto::kOperations] = {
-               .ticket = ticket,
-               .flags = static_cast<std::uint8_t>(proto::kFirstOfLaunch | (finished ? proto::kFinal : 0)),
-               .communicator = 1,
-               .launch = ticket,
-               .seq = ticket,
-               .arguments = {.count = 1, .peer = -1},
-               .entered_at = 1,
-               .returned_at = 1,
-               .completed_at = finished ? 2 : 0};
-  }
-
-  std::shared_ptr<proto::Segment> segment = std::make_shared<proto::Segment>();
-};
 
 Environment torchrun(int rank, const std::string& port = "29500") {
   return {{"RANK", std::to_string(rank)},
@@ -65,40 +25,6 @@ Environment with(Environment environment, const Environment& more) {
   for (const auto& [name, value] : more) environment[name] = value;
   return environment;
 }
-
-class Collecting : public testing::Test {
- protected:
-  std::shared_ptr<Process> add(Environment environment, const Memory* memory = nullptr, unsigned uid = 1000,
-                               std::uint64_t network = 1) {
-    const int pid = ++last_pid;
-    auto process = std::make_shared<Process>(
-        uid, pid,
-        Greeting{.own_pid = pid, .environment = std::move(environment), .network_namespace = network},
-        memory != nullptr ? memory->shared() : std::nullopt, kNow + pid * 1ns);
-    jobs.add(process);
-    return process;
-  }
-
-  model::Snapshot snapshot(model::Duration later = 1s) { return jobs.snapshot(kNow + later, {}, figures); }
-
-  // For each job, its ranks' numbers and pids.
-  using Layout = std::vector<std::map<int, int>>;
-  Layout layout() {
-    Layout all;
-    for (const model::Job& job : snapshot().jobs) {
-      all.emplace_back();
-      for (const model::Rank& rank : job.ranks) all.back()[rank.rank] = rank.pid;
-    }
-    return all;
-  }
-
-  model::Rank only_rank() { return snapshot().jobs.at(0).ranks.at(0); }
-
-  Jobs jobs{"node"};
-  Figures figures;
-  int last_pid = 0;
-  std::array<Memory, 3> memories;
-};
 
 TEST_F(Collecting, TheTopmostProcessStandsForARankUntilOneCallsNccl) {
   add(torchrun(1));
@@ -287,48 +213,6 @@ TEST_F(Collecting, ReadsALaterAgentsLongerRecordsAndSkipsWhatItDoesNotKnow) {
   ASSERT_EQ(rank.operations.size(), 1);
   EXPECT_EQ(rank.operations[0].seq, 1);
   EXPECT_THAT(rank.gaps, ElementsAre(model::Gap{"part of the job", "its agent is newer than this daemon"}));
-}
-
-TEST_F(Collecting, ATableOutsideTheMemoryIsRefused) {
-  EXPECT_TRUE(memories[0].shared());
-  proto::table_of(*memories[0].segment, proto::TableKind::channels).offset = sizeof(proto::Segment) - 8;
-  EXPECT_FALSE(memories[0].shared());
-}
-
-TEST_F(Collecting, ScribbledMemoryStillGivesAConsistentSnapshot) {
-  const Memory& memory = memories[0];
-  memory.join(7, 2, 0);
-  memory.used(proto::TableKind::channels) = memory.used(proto::TableKind::graph_sites) = 8;
-  add({}, &memory);
-  proto::Segment& segment = *memory.segment;
-  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
-  std::size_t checked = 0;
-  for (int round = 0; round < 300; ++round) {
-    segment.communicators[0] = {.serial = 1, .state = proto::CommState::ready, .id = 7, .size = 2};
-    segment.graph_sites[round % 8] = {.length = 1, .communicator = 1, .ordinal = 1};
-    const std::array<void*, 8> places{&memory.launch(round % 2 == 0),
-                                      &segment.communicators,
-                                      &segment.ranks,
-                                      &segment.channels,
-                                      &segment.graph_sites,
-                                      &segment.gpu.replays,
-                                      &segment.gpu.replay_logs,
-                                      &segment.gpu.streams};
-    for (int scribble = 0; scribble < 4; ++scribble) {
-      static_cast<std::uint64_t*>(places[random() % places.size()])[random() % 12] =
-          random() >> random() % 64;
-    }
-    const model::Rank rank = only_rank();
-    EXPECT_TRUE(std::ranges::is_sorted(rank.operations, {}, &model::Operation::launch));
-    for (const model::Operation& operation : rank.operations) {
-      const model::Communicator* communicator = find_communicator(rank, operation.comm);
-      ASSERT_NE(communicator, nullptr);
-      ASSERT_LT(operation.peer, communicator->size);
-      ASSERT_LE(operation.entered_at, kNow + 1s);
-      ++checked;
-    }
-  }
-  EXPECT_GT(checked, 300);
 }
 
 }  // namespace

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "daemon/collect/descriptor.h"
+#include "daemon/collect/errands.h"
+
+// Closing a stranger's descriptor can wait for as long as the stranger likes, as with a socket that was
+// told to linger. Whoever reads or closes a Unix socket also closes the descriptors that are queued on it.
+namespace ncclwatch::collect {
+
+// While it lives, a system call of this thread that waits is interrupted, if a signal can do that.
+class Impatience {
+ public:
+  Impatience();
+  ~Impatience();
+  Impatience(const Impatience&) = delete;
+  Impatience& operator=(const Impatience&) = delete;
+};
+
+void close_impatiently(Descriptor descriptor);
+
+// It stays open until the last copy of the result is gone.
+std::shared_ptr<Descriptor> close_as_errand(Descriptor descriptor, const Errands& errands);
+
+}  // namespace ncclwatch::collect

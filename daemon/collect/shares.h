@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string_view>
+
+#include "daemon/collect/cpu_time.h"
+#include "daemon/collect/errands.h"
+#include "daemon/collect/figures.h"
+#include "daemon/collect/peer.h"
+#include "daemon/collect/process.h"
+#include "daemon/collect/ration.h"
+
+namespace ncclwatch::collect {
+
+// What one user has of the daemon.
+struct Share {
+  Errands closings;
+  Errands thread_lookups;
+  std::map<Refusal, std::uint64_t> refusals;
+
+  model::Duration cpu_debt{};
+  std::uint64_t cpu_settled_in_pass = 0;
+  model::Time overspent_until;
+  // Reading a page that its owner never touched allocates it, at the reader's cost, for as long as the
+  // owner likes.
+  Ration untouched_bytes{256 << 20, std::chrono::hours(24)};
+
+  // In the current pass.
+  std::size_t agents = 0;
+  Load load;
+};
+
+// Reads the agents, and keeps each user within the limits of docs/security.md. An agent that would exceed
+// them is suspended for a while: its process stays listed, as one whose calls cannot be seen.
+class Shares {
+ public:
+  Share& of(unsigned uid) { return by_user_[uid]; }
+
+  // Keep the result for as long as work is done for the user.
+  CpuMeter meter(unsigned uid) { return CpuMeter(settled(uid).cpu_debt); }
+
+  // One pass. Of a user's agents, the first are the last to be suspended.
+  void read(std::span<Process* const> agents, model::Time now, Figures& figures);
+
+  // Counts it, and logs few enough that a flood cannot fill the log or hide another user's.
+  void refuse(const Peer& peer, Refusal reason, std::string_view explanation, Figures& figures);
+
+ private:
+  Share& settled(unsigned uid);
+  template <typename Read>
+  void read_within_limits(Process& agent, model::Time now, Figures& figures, const Read& read_agent);
+
+  std::map<unsigned, Share> by_user_;
+  std::uint64_t pass_ = 0;
+};
+
+}  // namespace ncclwatch::collect
