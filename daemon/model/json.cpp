@@ -6,7 +6,7 @@
 #include <boost/describe/class.hpp>
 #include <boost/describe/enum_from_string.hpp>
 #include <boost/describe/members.hpp>
-#include <boost/json/parse.hpp>
+#include <boost/json/parser.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <boost/mp11/algorithm.hpp>
@@ -185,6 +185,18 @@ struct Reader {
   }
 };
 
+json::value parse_document(std::string_view text) {
+  if (text.empty()) throw std::runtime_error("it is empty");
+  json::parser parser;
+  json::error_code error;
+  const std::string_view good = text.substr(0, parser.write(text, error));
+  if (error) {
+    throw std::runtime_error(fmt::format("it is not JSON in UTF-8: {} at line {}, column {}", error.message(),
+                                         1 + std::ranges::count(good, '\n'), good.size() - good.rfind('\n')));
+  }
+  return parser.release();
+}
+
 void require_known_schema(const json::value& document) {
   const json::object& object = Reader{document, ""}.require(document.if_object(), "an object");
   for (const char* field : {"schema", "id", "verdict", "ranks"}) {
@@ -209,9 +221,7 @@ std::string to_json(const Incident& incident) {
 Incident incident_from_json(std::string_view text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  json::error_code error;
-  const json::value document = json::parse(text, error);
-  if (error) throw std::runtime_error("it is not JSON in UTF-8: " + error.message());
+  const json::value document = parse_document(text);
   require_known_schema(document);
 
   Incident incident;

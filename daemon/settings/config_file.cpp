@@ -53,7 +53,6 @@ std::string_view hidden_cause(const std::string& yaml, int line_number) {
   for (int number = 0; number <= line_number; ++number) std::getline(lines, line);
   if (line.find("\u00a0") != std::string::npos) return " (the line has a no-break space)";
   if (line.find('\t') < line.find_first_not_of(" \t")) return " (the line is indented with a tab)";
-  if (line.find('\r') < line.find_last_not_of('\r')) return " (lines must end in LF or CRLF, not CR alone)";
   return "";
 }
 
@@ -76,6 +75,7 @@ class Reader {
       : yaml_(yaml), file_name_(model::printable(file_name)) {}
 
   std::vector<Assignment> read() {
+    refuse_lone_carriage_return();
     try {
       for (const YAML::Node& document : YAML::LoadAll(yaml_)) read_document(document);
     } catch (const YAML::Exception& error) {
@@ -91,6 +91,16 @@ class Reader {
 
   [[noreturn]] void refuse(const YAML::Mark& mark, const std::string& problem) const {
     throw std::runtime_error(fmt::format("{}: {}{}", place(mark), problem, hidden_cause(yaml_, mark.line)));
+  }
+
+  // yaml-cpp takes it for no line end, so a comment would swallow the settings after it.
+  void refuse_lone_carriage_return() const {
+    YAML::Mark mark;
+    for (std::size_t at = 0; at + 1 < yaml_.size() && yaml_[at] != '\0'; ++at) {  // UTF-16 has zeroes.
+      if (yaml_[at] == '\n') ++mark.line;
+      if (yaml_[at] == '\r' && yaml_[at + 1] != '\n' && yaml_[at + 1] != '\r' && yaml_[at + 1] != '\0')
+        refuse(mark, "lines must end in LF or CRLF, not CR alone");
+    }
   }
 
   void read_document(const YAML::Node& document) {

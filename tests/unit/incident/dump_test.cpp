@@ -109,7 +109,7 @@ TEST(Json, NamesWhatIsWrong) {
     EXPECT_THAT([&] { incident_from_json(text); }, ThrowsMessage<std::runtime_error>(HasSubstr(cause)))
         << text;
   };
-  refuses("", "not JSON");
+  refuses("", "it is empty");
   refuses("[]", "not an object");
   refuses(R"({"schema": 1})", "\"id\" is missing");
   refuses(R"({"schema": 2, "id": "a", "verdict": {}, "ranks": []})", "schema 2");
