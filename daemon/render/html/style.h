@@ -8,14 +8,14 @@ inline constexpr char kStyle[] = R"css(
   color-scheme: light dark;
   --page: #fff; --panel: #f5f6f8; --text: #1b1f24; --soft: #57606a; --line: #c4cbd3;
   --critical: #b3261e; --critical-fill: #fdf0ef; --warning: #8a5300; --warning-fill: #fff6e3;
-  --info: #0b5cad; --info-fill: #edf5ff; --pending: #e7eefb; --pending-line: #3b62a8;
+  --info: #6b36b5; --info-fill: #f6f0ff; --pending: #e7eefb; --pending-line: #3b62a8;
   --mono: ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace;
 }
 @media screen and (prefers-color-scheme: dark) {
   :root {
     --page: #14171b; --panel: #1e2329; --text: #e6e9ed; --soft: #a2acb7; --line: #48515b;
     --critical: #ff938a; --critical-fill: #3a1d1b; --warning: #f0bb55; --warning-fill: #33290f;
-    --info: #86bdff; --info-fill: #15293f; --pending: #1c2b44; --pending-line: #7fa5e8;
+    --info: #c9a8ff; --info-fill: #2a1f40; --pending: #1c2b44; --pending-line: #7fa5e8;
   }
 }
 .critical { --mark: var(--critical); --mark-fill: var(--critical-fill); }

@@ -15,6 +15,11 @@ namespace {
 using namespace model;
 
 constexpr std::size_t kMostTracks = 12;
+constexpr std::size_t kMostTracksByPlace = 6;
+
+// What ranks must have in common to share a track; a larger job needs a looser test. Without `place`,
+// the communicator and peer at the divergence, the groups of a parallel layout fold together.
+enum class Likeness { place, calls, divergence };
 
 // The operation in which the verdict has each rank, if it names one.
 std::map<int, const Operation*> named_operations(const Verdict& verdict) {
@@ -50,8 +55,8 @@ Track track_of(const Rank& rank, const Operation* named, const Verdict& verdict)
   return track;
 }
 
-// Communicators and peers are left out, so that the groups of a parallel layout fold together.
-std::string likeness_of(const Track& track, bool exact) {
+std::string likeness_of(const Track& track, Likeness wanted) {
+  const bool exact = wanted != Likeness::divergence;
   std::string likeness =
       fmt::format("{} {} {}", track.is_blamed, track.is_elsewhere, track.first->exited_at.has_value());
   for (std::size_t at = 0; at < track.steps.size(); ++at) {
@@ -60,15 +65,17 @@ std::string likeness_of(const Track& track, bool exact) {
     if (step == nullptr || (!exact && at != kStepsBefore)) continue;
     likeness += fmt::format("{} {} {}", exact ? name_call(*step) : std::string(name_of(step->type)),
                             name_arguments(*step), progress_of(*step));
+    if (wanted == Likeness::place && at == kStepsBefore)
+      likeness += fmt::format("{} {}", to_string(step->comm), step->peer);
   }
   return likeness;
 }
 
-std::vector<Track> fold(const std::vector<Track>& tracks, bool exact) {
+std::vector<Track> fold(const std::vector<Track>& tracks, Likeness wanted) {
   std::vector<Track> folded;
   std::map<std::string, std::size_t> index;
   for (const Track& track : tracks) {
-    const auto [entry, is_new] = index.try_emplace(likeness_of(track, exact), folded.size());
+    const auto [entry, is_new] = index.try_emplace(likeness_of(track, wanted), folded.size());
     if (is_new) {
       folded.push_back(track);
     } else {
@@ -95,9 +102,10 @@ Tracks line_up(const Incident& incident) {
   }
 
   Tracks tracks;
-  std::vector<Track> folded = fold(each, true);
+  std::vector<Track> folded = fold(each, Likeness::place);
+  if (folded.size() > kMostTracksByPlace) folded = fold(each, Likeness::calls);
   tracks.are_exact = folded.size() <= kMostTracks;
-  if (!tracks.are_exact) folded = fold(each, false);
+  if (!tracks.are_exact) folded = fold(each, Likeness::divergence);
   const auto distance = [&](const Track& track) {
     if (track.is_blamed) return 0;
     const Operation* step = track.steps[kStepsBefore];
