@@ -32,13 +32,15 @@ void print_job(const json::value& job) {
                shown(incident, "id"));
   }
   print_ranks(job.at("ranks").as_array());
-  for (const std::string& gap : describe_gaps(job)) fmt::print("  {}\n", gap);
+  for (const std::string& note : notes_on(job)) fmt::print("  {}\n", note);
 }
 
 void print_daemon(const Answer& daemon) {
   fmt::print("daemon {} on {} at {}, metrics at {}\n", shown(daemon.reply, "version"),
              shown(daemon.reply, "node"), model::printable(daemon.socket.string()),
              shown(daemon.reply, "metrics_url"));
+  if (const std::string problem = describe_isolation(daemon.reply); !problem.empty())
+    fmt::print("{}\n", problem);
   const json::array& jobs = daemon.reply.at("jobs").as_array();
   if (jobs.empty()) fmt::print("no jobs of yours\n");
   for (const json::value& job : jobs) print_job(job);

@@ -13,9 +13,19 @@ namespace ncclwatch::cli {
 
 namespace json = boost::json;
 
+namespace {
+
+// Null if it is null, or the daemon is too old to have it.
+const json::value* field_of(const json::value& object, std::string_view name) {
+  const json::value* field = object.is_object() ? object.get_object().if_contains(name) : nullptr;
+  return field == nullptr || field->is_null() ? nullptr : field;
+}
+
+}  // namespace
+
 std::string shown(const json::value& object, std::string_view name) {
-  const json::value* field = object.as_object().if_contains(name);
-  if (field == nullptr || field->is_null()) return "-";
+  const json::value* field = field_of(object, name);
+  if (field == nullptr) return "-";
   return field->is_string() ? model::printable(field->get_string()) : json::serialize(*field);
 }
 
@@ -31,7 +41,20 @@ std::string describe_incident(const json::value& incident) {
                      shown(incident, "summary"));
 }
 
-std::vector<std::string> describe_gaps(const json::value& job) {
+std::vector<std::string> notes_on(const json::value& job) {
+  std::vector<std::string> lines;
+  if (const auto until = model::parse_timestamp(shown(job, "snoozed_until"))) {
+    lines.push_back("snoozed until " + model::format_utc(*until, {}, "%F %H:%M UTC"));
+  }
+  if (const json::value* leader = field_of(job, "leader"); leader != nullptr && *leader != "") {
+    lines.push_back("judged across nodes by " + shown(job, "leader"));
+  }
+  if (const json::value* missing = field_of(job.at("incident"), "missing_nodes")) {
+    std::vector<std::string> nodes;
+    for (const json::value& node : missing->as_array()) nodes.push_back(model::printable(node.as_string()));
+    if (!nodes.empty()) lines.push_back("missing: " + model::name_nodes(nodes));
+  }
+
   std::map<std::string, std::vector<int>> ranks_by_gap;
   for (const json::value& rank : job.at("ranks").as_array()) {
     for (const json::value& gap : rank.at("not_observed").as_array()) {
@@ -39,12 +62,19 @@ std::vector<std::string> describe_gaps(const json::value& job) {
       ranks_by_gap[text].push_back(rank.at("rank").to_number<int>());
     }
   }
-  std::vector<std::string> lines;
-  lines.reserve(ranks_by_gap.size());
+
   for (const auto& [gap, numbers] : ranks_by_gap) {
     lines.push_back(fmt::format("not observed on {}: {}", model::name_ranks(numbers), gap));
   }
   return lines;
+}
+
+std::string describe_isolation(const json::value& daemon) {
+  const json::value* cluster = field_of(daemon, "cluster");
+  if (cluster == nullptr || cluster->at("connected").as_bool()) return "";
+  const std::string problem = shown(*cluster, "problem");
+  return "etcd is out of reach, so only this node's ranks are judged" +
+         (problem.empty() ? "" : ": " + problem);
 }
 
 std::string gpu_of(const json::value& rank) {

@@ -19,8 +19,11 @@ std::string describe_job(const boost::json::value& job);
 // "critical host_stuck: rank 3 has not called AllGather"
 std::string describe_incident(const boost::json::value& incident);
 
-// One line for each thing that cannot be seen of a job's ranks.
-std::vector<std::string> describe_gaps(const boost::json::value& job);
+// Lines on a job's snooze and its other nodes, and on what cannot be seen of its ranks.
+std::vector<std::string> notes_on(const boost::json::value& job);
+
+// Empty unless the daemon should reach etcd and cannot.
+std::string describe_isolation(const boost::json::value& daemon);
 
 // Of a rank.
 std::string gpu_of(const boost::json::value& rank);

@@ -129,6 +129,10 @@ Lines top_body(const json::value& status, const std::vector<std::string>& proble
   for (const std::string& problem : problems)
     add_wrapped(lines, model::printable(problem), Tone::warning, width);
 
+  for (const json::value& daemon : status.at("daemons").as_array()) {
+    add_wrapped(lines, describe_isolation(daemon), Tone::warning, width);
+  }
+
   std::vector<const json::value*> jobs;
   for (const json::value& job : status.at("jobs").as_array()) jobs.push_back(&job);
   std::ranges::stable_sort(jobs, std::greater(), [](const json::value* job) { return tone_of(*job); });
@@ -144,7 +148,7 @@ Lines top_body(const json::value& status, const std::vector<std::string>& proble
     lines.emplace_back();
     lines.push_back({describe_job(*job), Tone::heading});
     add_ranks(lines, *job, width);
-    for (const std::string& gap : describe_gaps(*job)) add_wrapped(lines, gap, Tone::faint, width);
+    for (const std::string& note : notes_on(*job)) add_wrapped(lines, note, Tone::faint, width);
   }
   return lines;
 }
