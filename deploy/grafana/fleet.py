@@ -2,7 +2,6 @@
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
-
 from panels import board, figure, graph, listing
 
 JOB_LINK = {
@@ -56,7 +55,8 @@ def build() -> Dashboard:
         graph(
             "Alerts by kind",
             "One for each job.",
-            "count by (kind) (max by (job_key, kind) (max_over_time(ncclwatch:alert:best[$__rate_interval])))",
+            "count by (kind) (max by (job_key, kind) "
+            "(max_over_time(ncclwatch:alert:best[$__rate_interval])))",
             "{{kind}}",
         ),
         listing(

@@ -4,10 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
-
 import fleet
 import job
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 
 def main() -> None:

@@ -1,10 +1,9 @@
 """How far each rank of one job has got, how fast its operations are, and who holds it up."""
 
+from fleet import ALERT_COLUMNS, WATCHED_GPUS
 from grafana_foundation_sdk.builders.dashboard import Dashboard, QueryVariable, Row
 from grafana_foundation_sdk.builders.timeseries import Panel
 from grafana_foundation_sdk.models.dashboard import VariableRefresh, VariableSort
-
-from fleet import ALERT_COLUMNS, WATCHED_GPUS
 from panels import SOURCE, board, graph, listing
 
 THIS_JOB = 'job_id="$job_id"'

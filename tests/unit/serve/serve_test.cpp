@@ -3,6 +3,7 @@
 
 #include <boost/json/value.hpp>
 
+#include "daemon/serve/idle_meter.h"
 #include "daemon/serve/status.h"
 #include "daemon/serve/web.h"
 
@@ -179,6 +180,61 @@ TEST_F(Serve, HealthFollowsTheDetector) {
   EXPECT_EQ(web.get("/-/ready", kNow).status, 200U);
   EXPECT_EQ(web.get("/-/healthy", kNow + 1s).status, 200U);
   EXPECT_EQ(web.get("/-/healthy", kNow + 6s).status, 503U);
+}
+
+TEST_F(Serve, AnAlertNamesACulpritOnAnotherNodeOrANodeThatIsLost) {
+  model::Incident& incident = open_incident(
+      add_job("a", 1),
+      {.kind = model::Kind::host_stuck, .severity = model::Severity::critical, .culprits = {37}});
+  EXPECT_FALSE(alert_for(incident, kNow)) << "it is held";
+
+  incident.alerted_at = kNow;
+  incident.job_wide = {.culprits = {{.rank = 37, .node = "gpu-05"}}};
+  EXPECT_EQ(alert_for(incident, kNow)->culprit, "rank 37");
+  EXPECT_EQ(alert_for(incident, kNow)->culprit_nodes, "gpu-05");
+
+  incident.verdict.culprits.clear();
+  incident.verdict.missing_ranks = {8, 9, 10};
+  incident.verdict.missing_nodes = {"gpu-02"};
+  EXPECT_EQ(alert_for(incident, kNow)->culprit, "ranks 8-10 (out of sight)");
+  EXPECT_EQ(alert_for(incident, kNow)->culprit_nodes, "gpu-02");
+}
+
+TEST_F(Serve, APageOutlastsItsIncidentOnlyIfAnActionWasTakenAndNotForLong) {
+  using namespace std::chrono_literals;
+  model::Incident& incident = open_incident(add_job("a", 1), {.severity = model::Severity::critical});
+  incident.alerted_at = kNow;
+  const auto due_after = [&incident](model::ActionState action, model::Duration delay) {
+    DueAlerts alerts;
+    incident.actions = {{.state = action}};
+    alerts.note_resolved(incident, kNow);
+    alerts.update({}, kNow + delay);
+    return alerts.all().size();
+  };
+  EXPECT_EQ(due_after(model::ActionState::done, 119s), 1);
+  EXPECT_EQ(due_after(model::ActionState::done, 121s), 0);
+  EXPECT_EQ(due_after(model::ActionState::dry_run, 0s), 0);
+}
+
+TEST_F(Serve, IdleTimeIsCountedOnceFromTheLastProgressAndOnlyInAHang) {
+  using namespace std::chrono_literals;
+  IdleMeter meter;
+  model::Job& job = add_job("a", 4);
+  model::Incident& incident = open_incident(job, {.kind = model::Kind::waiting, .since = kNow - 30s});
+  state.health.started_at = kNow - 1min;
+  EXPECT_EQ(meter.measure(state), 0s);
+
+  incident.verdict.severity = model::Severity::warning;
+  EXPECT_EQ(meter.measure(state), 4 * 30s);
+  state.snapshot.taken_at += 1s;
+  EXPECT_EQ(meter.measure(state), 4 * 1s);
+
+  state.health.started_at = kNow - 1s;
+  EXPECT_EQ(IdleMeter().measure(state), 4 * 2s) << "the daemon before has counted the rest";
+
+  state.snapshot.taken_at += 1s;
+  job.ranks[0].last_progress_at = kNow;
+  EXPECT_EQ(meter.measure(state), 0s) << "the job runs on";
 }
 
 }  // namespace
