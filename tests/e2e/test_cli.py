@@ -188,7 +188,7 @@ def test_users_see_their_own_jobs_and_nobody_elses(processes, daemon, user):
     assert "error" in control_request_as(61002, daemon, {"command": "capture", "job": incident["job"]["key"]})
     follow = {"command": "run", "tag": incident["job"]["run_tag"]}
     assert control_request_as(61001, daemon, follow)["notices"]
-    assert control_request_as(61002, daemon, follow) == {"notices": [], "used_nccl": False}
+    assert control_request_as(61002, daemon, follow) == {"notices": [], "used_nccl": False, "kill": False}
 
     def others_views():
         return [other.cli("show", *subject).stdout for subject in ([], [incident["id"]], [incident.folder])]
