@@ -66,10 +66,11 @@ void require_count(const char* flag, std::optional<int> count, int most) {
 }
 
 int examine_machine(const Options& options) {
-  const Plan plan = read_plan(options);
   const Python python(options.python, read_timeout(options.timeout));
   const Outcome survey = python.run({.arguments = {"survey"}});
   const std::vector<Gpu> gpus = gpus_in(survey).value_or(std::vector<Gpu>());
+  const int gpu_count = static_cast<int>(gpus.size());
+  const Plan plan = read_plan(options, gpu_count);
 
   Examination report(options.json, python.timeout());
   report.add("python", check_python(python, survey));
@@ -79,7 +80,7 @@ int examine_machine(const Options& options) {
   report.add("nccl_version", check_nccl_version(survey, plan));
   report.add("spawn", check_spawn(python, survey));
   report.add("gpus", check_gpus(survey));
-  report.add("launcher", check_launcher(plan, static_cast<int>(gpus.size())));
+  report.add("launcher", check_launcher(plan, gpu_count));
   report.add_from_child("settings", check_settings);
   report.add_from_child("interface", [&] { return check_interface(plan); });
   report.add_from_child("master", [&] { return check_master(plan); });
@@ -87,7 +88,7 @@ int examine_machine(const Options& options) {
   report.add_from_child("locked_memory", [&] { return check_locked_memory(plan); });
 
   const GpuTest test = test_gpus(python, survey, plan);
-  const int ranks = ranks_here(plan, static_cast<int>(gpus.size()));
+  const int ranks = ranks_here(plan, gpu_count);
   report.add("all_gather", test.check);
   report.add_from_child("shared_memory", [&] { return check_shared_memory(ranks, test.links); });
   report.add_from_child("acs", [&] { return check_acs(gpus, test.links); });

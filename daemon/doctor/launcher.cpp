@@ -124,6 +124,9 @@ void check_too_many(Check& check, const Plan& plan, int gpus) {
   const bool may_be_bound = (plan.source == Source::slurm || plan.source == Source::mpi) && gpus == 1;
   if (variable("NCCL_MULTI_RANK_GPU_ENABLE") == "1") {
     check.details.emplace_back("NCCL_MULTI_RANK_GPU_ENABLE=1 lets the ranks share GPUs.");
+  } else if (plan.source == Source::slurm && !is_set("SLURM_STEP_ID")) {
+    // A batch script may have asked for tasks only to get their CPUs.
+    check.raise(Status::warn, problem + " That matters if srun starts the ranks.", fix);
   } else if (!may_be_bound) {
     check.raise(Status::fail, problem + " Two ranks would share one, or find none.", fix);
   } else if (!is_set("SLURM_GPUS_PER_TASK") && !is_set("SLURM_GPU_BIND")) {
@@ -163,7 +166,7 @@ std::string describe(const Plan& plan, int gpus) {
 
 }  // namespace
 
-Plan read_plan(const Options& options) {
+Plan read_plan(const Options& options, int gpus) {
   Plan plan;
   for (const Launcher& launcher : kLaunchers) {
     if (!number_in(launcher.rank) && !number_in(launcher.world_size) && !number_in(launcher.local_rank))
@@ -171,6 +174,7 @@ Plan read_plan(const Options& options) {
     plan = plan_of(launcher);
     break;
   }
+  if (!plan.local_size && gpus > 0 && plan.world_size > gpus) plan.multi_node = true;
   if (options.nnodes) {
     plan.multi_node = options.nnodes > 1;
     if (plan.multi_node && plan.counted_by == "WORLD_SIZE") plan.local_size.reset();

@@ -21,7 +21,7 @@ struct Plan {
   bool multi_node = false;
 };
 
-Plan read_plan(const Options& options);
+Plan read_plan(const Options& options, int gpus);
 
 // How many ranks this node will have: one per GPU, unless the plan counts them.
 int ranks_here(const Plan& plan, int gpus);

@@ -46,7 +46,8 @@ std::vector<Interface> running_interfaces(const std::string& family = "") {
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_RUNNING) == 0) continue;
     const int kind = entry->ifa_addr->sa_family;
-    if (!(kind == AF_INET && family != "AF_INET6") && !(kind == AF_INET6 && family != "AF_INET")) continue;
+    const bool is_usable = kind == AF_INET ? family != "AF_INET6" : kind == AF_INET6 && family != "AF_INET";
+    if (!is_usable) continue;
     if (numeric(*entry->ifa_addr) != "::1")
       interfaces.push_back({entry->ifa_name, numeric(*entry->ifa_addr)});
   }
