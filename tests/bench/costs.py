@@ -10,6 +10,7 @@ import time
 import tomllib
 from pathlib import Path
 
+from bench import log_speed
 from bench.diagnosis import diagnosis_figures
 from bench.stopwatch import seconds_per_all_reduce
 from harness import Daemon, Job, Processes, paths
@@ -160,7 +161,13 @@ def diagnosis(_processes, _daemon):
     row("  the most memory, with both jobs' own states", figures[-1]["peak_mebibytes"], "MiB", 1024)
 
 
-PARTS = {part.__name__: part for part in (launch, pytorch, start_up, busy, idle, proof, diagnosis)}
+def doctor_log(_processes, _daemon):
+    log_speed.measure(row)
+
+
+PARTS = {
+    part.__name__: part for part in (launch, pytorch, start_up, busy, idle, proof, diagnosis, doctor_log)
+}
 
 
 def main():
