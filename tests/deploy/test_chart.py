@@ -29,6 +29,9 @@ EVERYTHING = IMAGE | {
 
 @pytest.fixture
 def helm(tmp_path):
+    if not paths.HELM.exists():
+        pytest.skip("helm is missing; `scripts/setup test` installs it if micromamba is on PATH")
+
     def run(*arguments, values=None):
         if values is not None:
             (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
