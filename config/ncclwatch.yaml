@@ -53,7 +53,7 @@ actions:
 retention:
   # A dump is removed this long after it was last written. 0s keeps it for good.
   max_age: 720h
-  # Above this total, the oldest are removed. 0 sets no bound.
+  # Above this total, the oldest dumps of the user who has most are removed. 0 sets no bound.
   max_size: 2GiB
 
 # Pushing alerts is optional. It pages without waiting for a scrape, and needs no Prometheus.

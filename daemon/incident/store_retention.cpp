@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -18,19 +20,23 @@ constexpr std::array kOwnFiles{"incident.json", "incident.json.partial", "report
 
 struct Dump {
   fs::path folder;
+  unsigned uid = 0;
   fs::file_time_type written_at = fs::file_time_type::min();
   std::uint64_t bytes = 0;
 };
 
-// It names the folder too, so that a copy under another name is not claimed.
+// The claim's first line. It names the folder too, so that a copy under another name is not claimed.
 std::string claim_for(const fs::path& folder, const std::string& node) {
   return node + " " + folder.filename().string();
 }
 
-bool is_claimed(const fs::path& folder, const std::string& node) {
+// The job's user, from the second line, if the claim is this node's.
+std::optional<unsigned> read_claim(const fs::path& folder, const std::string& node) {
   std::array<char, 1024> line{};
-  std::ifstream(folder / kClaimFile).getline(line.data(), line.size());
-  return line.data() == claim_for(folder, node);
+  unsigned uid = 0;
+  std::ifstream claim(folder / kClaimFile);
+  claim.getline(line.data(), line.size()) >> uid;
+  return claim && line.data() == claim_for(folder, node) ? std::optional(uid) : std::nullopt;
 }
 
 std::optional<Dump> own_dump(const fs::directory_entry& entry, const std::string& node) try {
@@ -42,39 +48,64 @@ std::optional<Dump> own_dump(const fs::directory_entry& entry, const std::string
     dump.written_at = std::max(dump.written_at, file.last_write_time());
     dump.bytes += file.file_size();
   }
-  return is_claimed(dump.folder, node) ? std::optional(dump) : std::nullopt;
+  const std::optional<unsigned> uid = read_claim(dump.folder, node);
+  if (!uid) return std::nullopt;
+  dump.uid = *uid;
+  return dump;
 } catch (const fs::filesystem_error&) {
   return std::nullopt;  // What cannot be read is not known to be ours.
 }
 
+// One user's dumps that may be removed, oldest first.
+struct Share {
+  std::deque<Dump> dumps;
+  std::uint64_t bytes = 0;
+};
+
+void remove_dump(const Dump& dump) {
+  for (const char* name : kOwnFiles) fs::remove(dump.folder / name);
+  fs::remove(dump.folder);
+}
+
 }  // namespace
 
-void claim_dump(const fs::path& folder, const std::string& node) {
-  if (!is_claimed(folder, node)) std::ofstream(folder / kClaimFile) << claim_for(folder, node) << '\n';
+void claim_dump(const fs::path& folder, const model::Incident& incident) {
+  if (read_claim(folder, incident.node)) return;
+  std::ofstream(folder / kClaimFile) << claim_for(folder, incident.node) << '\n' << incident.job.uid << '\n';
 }
 
 int prune_dumps(const fs::path& dump_dir, const Pruning& pruning) {
   std::vector<Dump> dumps;
-  std::uint64_t total = 0;
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(dump_dir, absent)) {
-    if (std::optional<Dump> dump = own_dump(entry, pruning.node)) {
-      total += dump->bytes;
-      if (!pruning.open_ids.contains(dump->folder.filename())) dumps.push_back(std::move(*dump));
-    }
+    if (std::optional<Dump> dump = own_dump(entry, pruning.node)) dumps.push_back(std::move(*dump));
   }
   std::ranges::sort(dumps, {}, &Dump::written_at);
 
   int removed = 0;
+  std::uint64_t total = 0;
+  std::map<unsigned, Share> shares;
   const fs::file_time_type now = fs::file_time_type::clock::now();
   for (const Dump& dump : dumps) {
-    const bool is_too_old = pruning.max_age.count() != 0 && dump.written_at < now - pruning.max_age;
-    const bool is_too_much = pruning.max_bytes != 0 && total > pruning.max_bytes;
-    if (!is_too_old && !is_too_much) break;
-    for (const char* name : kOwnFiles) fs::remove(dump.folder / name);
-    fs::remove(dump.folder);
-    total -= dump.bytes;
-    ++removed;
+    if (pruning.open_ids.contains(dump.folder.filename())) continue;
+    if (pruning.max_age.count() != 0 && dump.written_at < now - pruning.max_age) {
+      remove_dump(dump);
+      ++removed;
+    } else {
+      shares[dump.uid].dumps.push_back(dump);
+      shares[dump.uid].bytes += dump.bytes;
+      total += dump.bytes;
+    }
+  }
+  // Open incidents do not count, or one user could push all other dumps out with them.
+  for (; pruning.max_bytes != 0 && total > pruning.max_bytes; ++removed) {
+    Share& largest =
+        std::ranges::max_element(shares, {}, [](const auto& entry) { return entry.second.bytes; })->second;
+    const Dump& oldest = largest.dumps.front();
+    remove_dump(oldest);
+    largest.bytes -= oldest.bytes;
+    total -= oldest.bytes;
+    largest.dumps.pop_front();
   }
   return removed;
 }

@@ -5,13 +5,13 @@
 #include <set>
 #include <string>
 
-#include "daemon/model/time.h"
+#include "daemon/model/incident.h"
 
 // Removing old dumps. These block, so the daemon calls them off its event loop.
 namespace ncclwatch::incident {
 
 // Marks a dump as written by this node's daemon. No other is ever removed.
-void claim_dump(const std::filesystem::path& folder, const std::string& node);
+void claim_dump(const std::filesystem::path& folder, const model::Incident& incident);
 
 struct Pruning {
   std::string node;
@@ -20,8 +20,9 @@ struct Pruning {
   std::set<std::string> open_ids;
 };
 
-// Removes the node's dumps, oldest first, until both bounds hold. It spares open incidents, and folders
-// into which somebody has put a file. Returns how many it removed.
+// Removes the node's dumps that are too old. Then, while the rest is too large, it removes the oldest of
+// the user who has most. It spares open incidents, and folders into which somebody has put a file.
+// Returns how many it removed.
 int prune_dumps(const std::filesystem::path& dump_dir, const Pruning& pruning);
 
 }  // namespace ncclwatch::incident

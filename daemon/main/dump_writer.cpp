@@ -70,7 +70,7 @@ void DumpWriter::store_newest(const std::string& id) {
   ++writes_;
   try {
     const std::string report = render::full_report(*newest, (dump_dir_ / id).string());
-    incident::claim_dump(incident::store(dump_dir_, *newest, report), newest->node);
+    incident::claim_dump(incident::store(dump_dir_, *newest, report), *newest);
   } catch (const std::exception& error) {
     lock.lock();
     if (!waiting_.contains(id)) failed_[id] = newest;

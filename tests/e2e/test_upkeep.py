@@ -15,12 +15,12 @@ from harness.cli import wait_for_output
 DAY = 24 * 3600
 
 
-def old_dump(dump_dir, name, days, size=10, written_by="node"):
+def old_dump(dump_dir, name, days, size=10, written_by="node", uid=0):
     folder = dump_dir / name
     folder.mkdir(parents=True)
     (folder / "report.txt").write_bytes(bytes(size))
     if written_by:
-        (folder / ".written-by").write_text(f"{written_by} {name}\n")
+        (folder / ".written-by").write_text(f"{written_by} {name}\n{uid}\n")
     for file in folder.iterdir():
         os.utime(file, (time.time() - days * DAY,) * 2)
     return folder
@@ -86,11 +86,12 @@ def test_retention_removes_old_dumps_and_nothing_that_is_not_its_own(processes, 
     assert (elsewhere / "linked/report.txt").exists()
 
 
-@pytest.mark.parametrize(("bound", "kept"), [("25kB", ["a", "c"]), ("0", ["a", "b", "c"])])
-def test_retention_by_size_takes_the_oldest_first(processes, start_daemon, bound, kept):
+@pytest.mark.parametrize(("bound", "kept"), [("35kB", ["a", "c", "modest"]), ("0", ["a", "b", "c", "modest"])])
+def test_retention_by_size_takes_the_oldest_of_the_user_who_has_most(processes, start_daemon, bound, kept):
     dumps = processes.folder / "node-dumps"
     for name, days in {"a": 1, "b": 3, "c": 2, "expired": 40}.items():
         old_dump(dumps, name, days, size=10_000)
+    old_dump(dumps, "modest", days=9, size=10_000, uid=7)
     wait_for_output(start_daemon("--retention.max-size", bound).process, "retention removed")
     assert sorted(path.name for path in dumps.iterdir()) == kept
 
@@ -99,7 +100,7 @@ def test_an_open_incident_is_removed_only_once_it_has_ended(start_daemon, job):
     daemon = start_daemon(*SHORT_TIMERS, "--retention.max-size", "1B", "--retention.max-age", "1ms")
     stuck = job(2, daemon.socket).play(STUCK)
     incident = daemon.wait_for_incident("warning", "critical")
-    # Pruned along with nothing else, when the job after this one opens its incident.
+    # The next incident has the daemon look at the folder again.
     witness = old_dump(daemon.dump_dir, "witness", days=1)
     job(2, daemon.socket).play(STUCK)
     wait_for_output(daemon.process, "retention removed 1 ")
