@@ -21,8 +21,8 @@ Examples:
 
 constexpr const char* kRunFooter =
     R"(The node's daemon watches the job if one is running. If none is, or a flag other than
---page-after and --kill is given, a private one is started. Reports go to standard error. Signals and the exit
-code pass through, and the job runs even if it cannot be watched.
+--page-after and --kill is given, a private one is started. Reports go to standard error. Signals
+and the exit code pass through, and the job runs even if it cannot be watched.
 
 Examples:
   ncclwatch run -- torchrun --nproc-per-node 8 train.py

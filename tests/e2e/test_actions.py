@@ -230,7 +230,9 @@ def test_run_kill_leaves_nothing_of_a_job_that_ignores_sigterm(processes):
     user = User(processes)
     (user.home / "case.json").write_text(json.dumps({"ranks": 2, "program": STUCK}))
     rank = f"RANK=$rank {sys.executable} {PLAYER} ."
-    launcher = f"trap '' TERM; for rank in 0 1; do {rank} & echo $! >>pids; done; setsid sleep 300 & echo $! >>pids"
+    launcher = (
+        f"trap '' TERM; for rank in 0 1; do {rank} & echo $! >>pids; done; setsid sleep 300 & echo $! >>pids"
+    )
     env = {"WORLD_SIZE": "2", "MASTER_PORT": "1"}
     assert user.start("run", "--kill", *QUICK, "sh", "-c", launcher + "; wait", env=env).finish() == 111
     assert [has_ended(pid) for pid in (user.home / "pids").read_text().split()] == [True] * 3

@@ -86,7 +86,9 @@ def test_retention_removes_old_dumps_and_nothing_that_is_not_its_own(processes, 
     assert (elsewhere / "linked/report.txt").exists()
 
 
-@pytest.mark.parametrize(("bound", "kept"), [("35kB", ["a", "c", "modest"]), ("0", ["a", "b", "c", "modest"])])
+@pytest.mark.parametrize(
+    ("bound", "kept"), [("35kB", ["a", "c", "modest"]), ("0", ["a", "b", "c", "modest"])]
+)
 def test_retention_by_size_takes_the_oldest_of_the_user_who_has_most(processes, start_daemon, bound, kept):
     dumps = processes.folder / "node-dumps"
     for name, days in {"a": 1, "b": 3, "c": 2, "expired": 40}.items():

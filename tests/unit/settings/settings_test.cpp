@@ -154,6 +154,7 @@ TEST(Config, NamesTheLineAndTheFix) {
            {"log:\n\tlevel: info", 2, "indented with a tab"},
            {"# note\nunwind:\u00a0on", 2, "no-break space"},
            {"unwind: on\rpage_hold: 1s\r", 1, "not CR alone"},
+           {"# note\runwind: off\r", 1, "not CR alone"},
            {"web.listen_address: 9000", 1, "like 127.0.0.1:19628"},
            {"web.listen_address: 127.0.0.1:65536", 1, "0 to 65535"},
            {"web.listen_address: gpu-05:1", 1, "IP address"},
