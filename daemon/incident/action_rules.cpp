@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 // Both run from the first alert. Python's stacks come a little after the native ones.
 constexpr Duration kShortestWaitForStacks = 3s;
 constexpr Duration kLongestWaitForStacks = 15s;
+// Across nodes it takes several rounds.
+constexpr Duration kTimeToConfirmLoss = 10s;
 
 // A mismatch is critical even if the job runs on. One that the job outlives is dropped after
 // `page_after`, so a longer wait is the mismatch's own and not a checkpoint's.
@@ -49,6 +51,14 @@ bool is_acted_on(const Incident& incident) {
   return std::ranges::any_of(incident.actions, [](const Action& action) {
     return action.state != ActionState::skipped && action.state != ActionState::dry_run;
   });
+}
+
+bool is_being_taken_down(const Incident& incident, const Job& job, Time now) {
+  const auto has_just_left = [now](const Rank& rank) { return rank.exited_at > now - kTimeToConfirmLoss; };
+  const auto has_moved = [&incident](const Rank& rank) {
+    return !rank.exited_at && rank.last_progress_at > incident.captured_at;
+  };
+  return std::ranges::any_of(job.ranks, has_just_left) && std::ranges::none_of(job.ranks, has_moved);
 }
 
 }  // namespace ncclwatch::incident

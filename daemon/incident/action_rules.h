@@ -16,4 +16,8 @@ bool awaits_stacks(const model::Incident& incident, model::Time now);
 // Ranks that leave from now on may do so because of an action, and explain nothing.
 bool is_acted_on(const model::Incident& incident);
 
+// Ranks have just left, and the rest stand where they stood. Diagnosis takes a moment to confirm a loss,
+// and its silence until then is no recovery.
+bool is_being_taken_down(const model::Incident& incident, const model::Job& job, model::Time now);
+
 }  // namespace ncclwatch::incident

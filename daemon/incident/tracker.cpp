@@ -66,6 +66,9 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
     watch.last_confirmed_at = now;
     return;
   }
+  if (watch.incident && may_be_acted_on(*watch.incident) && is_being_taken_down(*watch.incident, job, now)) {
+    watch.last_confirmed_at = now;
+  }
   if (latest.kind != Kind::none && has_lasted(watch, latest, page_after, now))
     follow(watch, snapshot, job, policy, latest);
 
