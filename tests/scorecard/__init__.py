@@ -1,0 +1,1 @@
+"""Random jobs with planted faults and healthy waits, and how ncclwatch judges them. See scripts/scorecard."""
