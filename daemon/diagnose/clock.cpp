@@ -10,6 +10,14 @@ constexpr Duration kEvidenceGrace = std::chrono::milliseconds(1500);
 constexpr int kCeilingFactor = 5;
 constexpr int kRecoveredWaitFactor = 3;
 
+// A process that cannot be read gets evidence too, which says so.
+bool awaits_first_sample(const Job& job, const std::vector<int>& ranks) {
+  return std::ranges::any_of(ranks, [&job](int number) {
+    const Rank& rank = *find_rank(job.ranks, number);
+    return !rank.exited_at && !rank.evidence;
+  });
+}
+
 }  // namespace
 
 Duration ceiling_of(const Policy& policy) {
@@ -35,14 +43,14 @@ std::optional<Severity> severity_of(const Inquiry& inquiry, const Node& end, Tim
   if (waited < stall_after + kEvidenceGrace && inquiry.lacks_evidence) return std::nullopt;
 
   if (sign == Sign::strong) return Severity::info;
-  if (inquiry.now - restarted(inquiry, since, ranks, Sign::strong) >= ceiling_of(policy)) {
-    return Severity::critical;
-  }
+  // A daemon that has just started, or is short of CPU, may meet a checkpoint that is already long.
+  const Severity gravest = awaits_first_sample(inquiry.job, ranks) ? Severity::warning : Severity::critical;
+  if (inquiry.now - restarted(inquiry, since, ranks, Sign::strong) >= ceiling_of(policy)) return gravest;
   if (sign == Sign::weak) return Severity::info;
 
   const Time moved = restarted(inquiry, since, ranks, Sign::weak);
   const Duration usual = kRecoveredWaitFactor * inquiry.history.longest_recovered_wait;
-  if (inquiry.now - moved >= std::max(policy.page_after, usual)) return Severity::critical;
+  if (inquiry.now - moved >= std::max(policy.page_after, usual)) return gravest;
   if (inquiry.now - moved >= stall_after) return Severity::warning;
   // Ranks run into one stall a little after each other; that is not yet work done during the wait.
   if (moved - end.waited_since < stall_after / 2) return std::nullopt;

@@ -80,6 +80,15 @@ TEST(Timers, WaitALittleForEvidenceAndThenDoWithout) {
   EXPECT_THAT(scene.verdict_after(12s)->proof, testing::HasSubstr("not observed"));
 }
 
+TEST(Timers, PageOnlyOnceReadingTheAwaitedRankHasBeenTried) {
+  Scene scene = waiting_for_rank_1();
+  scene.job.ranks[1].evidence.reset();
+  EXPECT_EQ(scene.after(61s), "warning host_stuck 1");
+  EXPECT_EQ(scene.after(1h), "warning host_stuck 1");
+  scene.job.ranks[1].evidence = {.gaps = {{"process state", "permission denied"}}};
+  EXPECT_EQ(scene.after(61s), "critical host_stuck 1");
+}
+
 TEST(Evidence, IsWantedOnlyOnceAJobIsHeldUp) {
   const Scene scene = waiting_for_rank_1();
   EXPECT_FALSE(diagnose::evidence_wanted_since(scene.job, Policy(), scene.stopped_at + 3s));
