@@ -7,6 +7,7 @@ namespace ncclwatch::doctor {
 namespace {
 
 constexpr char kEscape = '\x1b';
+constexpr std::string_view kNoBreakSpace = "\xc2\xa0";  // As in a log that was pasted from a web page.
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
 bool is_first_of_pair(char16_t unit) {
@@ -49,7 +50,8 @@ std::string LogText::take_utf16() {
 }
 
 void LogText::strip(std::string_view bytes, std::string& text) {
-  const bool is_plain = bytes.find(kEscape) == bytes.npos && bytes.find('\0') == bytes.npos;
+  const auto lacks = [bytes](char byte) { return bytes.find(byte) == bytes.npos; };
+  const bool is_plain = lacks(kEscape) && lacks('\0') && lacks(kNoBreakSpace[1]);
   if (escape_ == Escape::none && is_plain) {
     text.append(bytes);
     return;
@@ -58,7 +60,12 @@ void LogText::strip(std::string_view bytes, std::string& text) {
   text.resize(start + bytes.size());
   char* next = text.data() + start;
   for (const char byte : bytes) {
-    if (byte != '\0' && !belongs_to_escape(byte)) *next++ = byte;
+    if (byte == '\0' || belongs_to_escape(byte)) continue;
+    if (byte == kNoBreakSpace[1] && next != text.data() && next[-1] == kNoBreakSpace[0]) {
+      next[-1] = ' ';
+    } else {
+      *next++ = byte;
+    }
   }
   text.resize(next - text.data());
 }

@@ -6,7 +6,7 @@
 namespace ncclwatch::doctor {
 
 // Turns the bytes of a log, in pieces of any size, into UTF-8 without a byte order mark, terminal escape
-// sequences or zero bytes. Windows PowerShell writes UTF-16, and marks it.
+// sequences, zero bytes or no-break spaces. Windows PowerShell writes UTF-16, and marks it.
 class LogText {
  public:
   void append_to(std::string& text, std::string_view bytes);

@@ -200,6 +200,7 @@ FORMS = {
     "utf-16-be": lambda log: ("\ufeff" + log).encode("utf-16-be"),
     "colour": lambda log: re.sub(r"\w+", "\x1b[1;31m\\g<0>\x1b(B\x1b[m", log).encode(),
     "utf-16-appended": lambda log: log.encode("ascii", "replace").decode().encode("utf-16-le"),
+    "pasted": lambda log: log.replace(" ", "\xa0").encode(),
     "code-page": lambda log: log.encode("cp1252", "replace"),
     "rank": prefixed("[rank3]:"),
     "srun": prefixed(" 7: "),
@@ -207,7 +208,7 @@ FORMS = {
     "progress-bar": prefixed(" 12%|#   | 3/25\r"),
     "interleaved": lambda log: log.replace("\n", "").encode(),
 }
-SAME_TEXT = ("crlf", "bom", "powershell", "utf-16-be", "colour")
+SAME_TEXT = ("crlf", "pasted", "bom", "powershell", "utf-16-be", "colour")
 
 
 @pytest.mark.parametrize("form", FORMS)
