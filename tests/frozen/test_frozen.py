@@ -1,6 +1,7 @@
 """This release reads version 1 of every format, and refuses by name one that is newer than it knows."""
 
 import json
+import re
 import subprocess
 from contextlib import closing
 
@@ -103,3 +104,16 @@ def test_a_newer_configuration_is_refused_by_the_name_of_its_key(tmp_path):
     result = check_config(tmp_path / "newer.yaml")
     assert result.returncode == 2
     assert 'unknown key "telepathy"' in result.stderr
+
+
+def decode(kind, message):
+    return subprocess.run([paths.BUILD / "tests/message_probe", kind], input=message, capture_output=True)
+
+
+@pytest.mark.parametrize("kind", ["membership", "bulletin", "report"])
+def test_a_cluster_message_means_the_same_and_a_newer_one_is_refused_by_name(kind):
+    message = sample(f"{kind}.message")
+    assert lacking(json.loads(sample("messages.json"))[kind], json.loads(decode(kind, message).stdout)) == []
+    newer = decode(kind, message.replace(b"ncclwatch/1 ", b"ncclwatch/99 ", 1))
+    assert newer.returncode == 1
+    assert re.search(rb"gpu-0\d speaks version 99 of the protocol", newer.stderr)
