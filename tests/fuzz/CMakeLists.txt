@@ -1,0 +1,53 @@
+set(targets cluster config dump hello log memory)
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
+foreach(package fmt spdlog Threads yaml-cpp ZLIB)
+  find_package(${package} REQUIRED)
+endforeach()
+set(libraries Boost::json fmt::fmt spdlog::spdlog Threads::Threads ${YAML_CPP_LIBRARIES} ZLIB::ZLIB)
+
+if(NOT NCCLWATCH_FUZZ)
+  # Never built. It tells clang-tidy how to read the files.
+  list(TRANSFORM targets APPEND .cpp)
+  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL checks.cpp ${targets})
+  target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fuzz_sources PRIVATE ${libraries})
+  return()
+endif()
+
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+add_compile_options(${sanitizers} -fsanitize=fuzzer-no-link -gline-tables-only -D_GLIBCXX_ASSERTIONS)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/fuzzers)
+
+# Only what input can reach is instrumented. The parts' own libraries would bring Asio along.
+set(daemon ${PROJECT_SOURCE_DIR}/daemon)
+file(GLOB_RECURSE whole_parts CONFIGURE_DEPENDS
+  ${daemon}/diagnose/*.cpp ${daemon}/model/*.cpp ${daemon}/render/*.cpp ${daemon}/settings/*.cpp)
+if(NOT CMAKE_CXX_FLAGS MATCHES -O)
+  list(FILTER whole_parts EXCLUDE REGEX /render/html/)  # To compile it takes longer than a short run.
+endif()
+file(GLOB collect CONFIGURE_DEPENDS ${daemon}/collect/*.cpp)
+list(FILTER collect EXCLUDE REGEX "/(closing|collector|peer|socket_file)\\.cpp$")
+set(single_files
+  cluster/abridge cluster/judge cluster/messages cluster/trouble cluster/wire
+  doctor/check doctor/log_reader doctor/log_report doctor/log_text doctor/phrase_search doctor/report
+  doctor/signatures doctor/timeouts
+  incident/action_rules incident/succession incident/tracker incident/tracker_copies
+  net/url)
+list(TRANSFORM single_files REPLACE "(.+)" "${daemon}/\\1.cpp")
+
+add_library(fuzzed STATIC
+  checks.cpp ${whole_parts} ${collect} ${single_files} ${CMAKE_BINARY_DIR}/daemon/doctor/embedded.cpp)
+target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(fuzzed PUBLIC NCCLWATCH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fuzzed PUBLIC ${libraries})
+get_target_property(common_headers ncclwatch_precompiled PRECOMPILE_HEADERS)
+target_precompile_headers(fuzzed PRIVATE ${common_headers} ${daemon}/model/incident.h)
+
+foreach(target IN LISTS targets)
+  add_executable(fuzz_${target} ${target}.cpp)
+  target_link_libraries(fuzz_${target} PRIVATE fuzzed)
+  target_link_options(fuzz_${target} PRIVATE ${sanitizers} -fsanitize=fuzzer)
+  target_compile_options(fuzz_${target} PRIVATE -fPIC)  # As the header was compiled.
+  target_precompile_headers(fuzz_${target} REUSE_FROM fuzzed)
+  set_target_properties(fuzz_${target} PROPERTIES OUTPUT_NAME ${target})
+endforeach()

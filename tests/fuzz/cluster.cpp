@@ -1,0 +1,56 @@
+// The input's first byte says what the rest is: a membership, a bulletin or a report before it is deflated,
+// or else a message as it lies in etcd.
+#include <zlib.h>
+
+#include "daemon/cluster/judge.h"
+#include "tests/fuzz/checks.h"
+
+namespace ncclwatch::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr model::Time kNow{24h};
+
+std::string as_message(std::string_view fields) {
+  uLongf size = compressBound(fields.size());
+  std::string deflated(size, '\0');
+  compress2(reinterpret_cast<Bytef*>(deflated.data()), &size, reinterpret_cast<const Bytef*>(fields.data()),
+            fields.size(), Z_NO_COMPRESSION);
+  return "ncclwatch/1 node\n" + deflated.substr(0, size);
+}
+
+// A new leader goes on from the bulletin, and hears the same report twice.
+void lead(const cluster::Bulletin& inherited, const cluster::Report& report, const std::string& message) {
+  cluster::Round round{
+      .number = report.round, .asked_at = kNow, .job = report.job.info, .lost = inherited.lost};
+  round.replies["node"] = {.report = message, .arrived_at = kNow};
+  for (const model::Rank& rank : report.job.ranks) round.replies["node"].ranks.push_back(rank.rank);
+  cluster::Judge judge("leader", "000000", inherited);
+  judge.rule(round);
+  round.asked_at = round.replies["node"].arrived_at = kNow + 1s;
+  const cluster::Ruling ruling = judge.rule(round);
+  if (ruling.incident) require_plain_reports(*ruling.incident);
+}
+
+}  // namespace
+
+void test_one(std::string_view input) try {
+  if (input.empty()) return;
+  const std::string message = as_message(input.substr(1));
+  if (input[0] == 'm') {
+    cluster::decode<cluster::Membership>(message, kNow);
+  } else if (input[0] == 'b') {
+    const auto bulletin = cluster::decode<cluster::Bulletin>(message, kNow);
+    if (bulletin.incident) require_plain_reports(*bulletin.incident);
+    lead(bulletin, {}, "");
+  } else if (input[0] == 'r') {
+    lead({}, cluster::decode<cluster::Report>(message, kNow), message);
+  } else {
+    cluster::decode<cluster::Report>(input.substr(1), kNow);
+  }
+} catch (const cluster::BadMessage&) {
+  return;
+}
+
+}  // namespace ncclwatch::fuzz

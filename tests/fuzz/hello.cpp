@@ -1,0 +1,21 @@
+// The input is an agent's hello.
+#include "daemon/collect/launcher.h"
+#include "daemon/model/text.h"
+#include "proto/environment.h"
+#include "tests/fuzz/checks.h"
+
+void ncclwatch::fuzz::test_one(std::string_view input) {
+  const auto parsed = collect::parse_greeting(input, std::chrono::years(56));
+  const auto* greeting = std::get_if<collect::Greeting>(&parsed);
+  if (greeting == nullptr) return require_plain(collect::fault_of_hello(input));
+
+  for (const auto& [name, value] : greeting->environment) {
+    require(proto::is_allowed_variable(name), "only allowed variables are kept");
+    require(model::valid_utf8(value) == value, "values are UTF-8");
+  }
+  const collect::Placement placement = collect::placement_of(*greeting);
+  for (const std::string& label : {placement.job.id, placement.job.name, placement.job.run_tag}) {
+    require(label.size() <= 128 && model::valid_utf8(label) == label, "labels are short, and UTF-8");
+  }
+  require(placement.rank.value_or(0) >= 0 && placement.job.world_size >= 0, "numbers are not negative");
+}

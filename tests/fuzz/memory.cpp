@@ -1,0 +1,72 @@
+// The input is in words: the time, the memories of a job's two agents, and then pairs of a place and a
+// value that are scribbled on them between snapshots. seeds.py shrinks real memories to fit.
+#include <spdlog/spdlog.h>
+
+#include <cstring>
+
+#include "daemon/collect/jobs.h"
+#include "daemon/diagnose/diagnose.h"
+#include "daemon/model/json.h"
+#include "tests/fuzz/checks.h"
+
+namespace ncclwatch::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kAgents = 2;
+constexpr std::size_t kWordsPerAgent = 512;
+constexpr std::size_t kFirstScribble = 1 + kAgents * kWordsPerAgent;
+constexpr std::size_t kScribblesPerSnapshot = 4;
+constexpr std::size_t kMostSnapshots = 4;
+
+void judge(const model::Snapshot& snapshot, const model::Job& job) {
+  const model::Policy policy;
+  diagnose::evidence_wanted_since(job, policy, snapshot.taken_at);
+  const auto verdict = diagnose::diagnose(job, policy, {}, snapshot.taken_at);
+  // Rendering is slow, so each verdict is rendered once.
+  static std::set<std::string> rendered;
+  if (!verdict || !rendered.insert(verdict->summary).second) return;
+  const model::Incident incident{.id = "id",
+                                 .verdict = *verdict,
+                                 .captured_at = snapshot.taken_at,
+                                 .job = job.info,
+                                 .ranks = job.ranks,
+                                 .wall_offset = std::chrono::years(56)};
+  require_plain_reports(incident);
+  model::incident_from_json(model::to_json(incident));
+}
+
+}  // namespace
+
+void test_one(std::string_view input) {
+  spdlog::set_level(spdlog::level::off);
+  std::vector<std::uint64_t> words(std::max(kFirstScribble, input.size() / sizeof(std::uint64_t) + 1));
+  input.copy(reinterpret_cast<char*>(words.data()), input.size());
+  model::Time now{model::Duration(words[0] % (std::uint64_t{1} << 56U))};
+
+  collect::Jobs jobs("node");
+  std::array<std::vector<std::uint64_t>, kAgents> memories;  // Apart, so that reading past one is seen.
+  for (int agent = 0; agent < kAgents; ++agent) {
+    const auto own = std::span(words).subspan(1 + agent * kWordsPerAgent, kWordsPerAgent);
+    memories[agent].assign(own.begin(), own.end());
+    if (auto memory = collect::SharedMemory::over(memories[agent])) {
+      const int pid = agent + 1;
+      jobs.add(std::make_shared<collect::Process>(0, pid, collect::Greeting{.own_pid = pid}, memory, now));
+    }
+  }
+
+  collect::Figures figures;
+  auto scribbles = std::span(words).subspan(kFirstScribble);
+  model::Snapshot snapshot = jobs.snapshot(now, figures);
+  for (std::size_t taken = 1; taken < kMostSnapshots && scribbles.size() >= 2; ++taken) {
+    for (std::size_t count = 0; count < kScribblesPerSnapshot && scribbles.size() >= 2; ++count) {
+      memories[scribbles[0] / kWordsPerAgent % kAgents][scribbles[0] % kWordsPerAgent] = scribbles[1];
+      scribbles = scribbles.subspan(2);
+    }
+    snapshot = jobs.snapshot(now += 30s, figures);
+  }
+  for (const model::Job& job : snapshot.jobs) judge(snapshot, job);
+}
+
+}  // namespace ncclwatch::fuzz
