@@ -14,6 +14,22 @@ bool is_first_of_pair(char16_t unit) {
   return unit >= 0xd800 && unit < 0xdc00;
 }
 
+// The library is slow, so it gets only the runs that are not ASCII.
+std::string to_utf8(std::u16string_view units) {
+  constexpr char16_t kLastAscii = 0x7f;
+  std::string text(3 * units.size(), '\0');
+  char* next = text.data();
+  for (const char16_t *unit = units.data(), *end = unit + units.size(); unit != end;) {
+    while (unit != end && *unit <= kLastAscii) *next++ = static_cast<char>(*unit++);
+    const char16_t* run = unit;
+    while (unit != end && *unit > kLastAscii) ++unit;
+    const std::string converted = boost::locale::conv::utf_to_utf<char>(run, unit);
+    next += converted.copy(next, converted.size());
+  }
+  text.resize(next - text.data());
+  return text;
+}
+
 }  // namespace
 
 void LogText::append_to(std::string& text, std::string_view bytes) {
@@ -46,7 +62,7 @@ std::string LogText::take_utf16() {
   }
   if (!units.empty() && is_first_of_pair(units.back())) units.pop_back();
   undecoded_.erase(0, units.size() * sizeof(char16_t));
-  return boost::locale::conv::utf_to_utf<char>(units);
+  return to_utf8(units);
 }
 
 void LogText::strip(std::string_view bytes, std::string& text) {
