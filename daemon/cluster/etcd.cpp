@@ -149,7 +149,7 @@ net::Call Etcd::remove(const std::vector<std::string>& keys, LeaseId lease, Done
   for (const std::string& key : keys) {
     json::object condition{{"key", to_base64(key)}, {"target", "LEASE"}, {"lease", lease}};
     steps.emplace_back(json::object()).as_object()["request_txn"] =
-        transaction(std::move(condition), "request_delete_range", range_of(key));
+        transaction(std::move(condition), "request_delete_range", json::object{{"key", to_base64(key)}});
   }
   return post(request_for("/v3/kv/txn", whole), std::move(done));
 }

@@ -89,7 +89,9 @@ void Leader::follow_nodes(Time now) {
 
 // The nodes that went down with the previous leader. If etcd has compacted that revision, they stay nameless.
 void Leader::take_earlier_members(const Answer& answer) {
+  const std::optional<Snooze> latest = bulletin_.snooze;
   for (const Entry& entry : answer.entries) take_member(entry);
+  bulletin_.snooze = latest;
   before_ = 0;
   reading_.reset();
 }

@@ -22,4 +22,7 @@ target_link_libraries(big_job PUBLIC ncclwatch_model)
 add_executable(diagnosis_cost diagnosis_cost.cpp)
 target_link_libraries(diagnosis_cost PRIVATE big_job ncclwatch_diagnose)
 
-add_custom_target(bench DEPENDS launch_cost paced_rank diagnosis_cost)
+add_executable(cluster_cost cluster_cost.cpp)
+target_link_libraries(cluster_cost PRIVATE big_job ncclwatch_cluster ncclwatch_render)
+
+add_custom_target(bench DEPENDS cluster_cost launch_cost paced_rank diagnosis_cost)

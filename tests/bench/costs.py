@@ -11,6 +11,7 @@ import tomllib
 from pathlib import Path
 
 from bench import log_speed
+from bench.cluster import measure as measure_cluster
 from bench.diagnosis import diagnosis_figures
 from bench.stopwatch import seconds_per_all_reduce
 from harness import Daemon, Job, Processes, paths
@@ -165,8 +166,13 @@ def doctor_log(_processes, _daemon):
     log_speed.measure(row)
 
 
+def cluster(processes, _daemon):
+    measure_cluster(processes, row)
+
+
 PARTS = {
-    part.__name__: part for part in (launch, pytorch, start_up, busy, idle, proof, diagnosis, doctor_log)
+    part.__name__: part
+    for part in (launch, pytorch, start_up, busy, idle, proof, diagnosis, doctor_log, cluster)
 }
 
 

@@ -57,7 +57,7 @@ class Daemon:
     """Has its own socket, dump directory and loopback port, and can be started again after it ends."""
 
     def __init__(self, processes, flags=(), name="node", env=None):
-        self._processes, self._flags, self._name, self._env = processes, flags, name, env or {}
+        self._processes, self._flags, self.name, self._env = processes, flags, name, env or {}
         self.socket = processes.folder / f"{name}.sock"
         self.dump_dir = processes.folder / f"{name}-dumps"
         self.port = free_port()
@@ -65,8 +65,8 @@ class Daemon:
 
     def start(self):
         command = [paths.DAEMON, "--socket", self.socket, "--dump-dir", self.dump_dir]
-        command += ["--node-name", self._name, "--web.listen-address", f"127.0.0.1:{self.port}"]
-        self.process = self._processes.start([*command, *self._flags], self._name, env=os.environ | self._env)
+        command += ["--node-name", self.name, "--web.listen-address", f"127.0.0.1:{self.port}"]
+        self.process = self._processes.start([*command, *self._flags], self.name, env=os.environ | self._env)
         self.wait_for(self._ready, "the daemon to be ready")
         return self
 

@@ -1,0 +1,46 @@
+"""What several daemons say of the one job that they share."""
+
+import json
+import signal
+
+from harness.process import wait_for
+
+TRAINING = "*: allreduce 1 f32; sync; mark\n*: 100000x allreduce 1024 f32; sync; sleep 0.1"
+
+
+def status_of(node):
+    (job,) = json.loads(node.cli("status", "--json").stdout)["jobs"]
+    return job
+
+
+def wait_for_leader(nodes):
+    """The one of `nodes` that they all follow."""
+    by_name = {node.name: node for node in nodes}
+
+    def agreed():
+        names = {status_of(node)["leader"] for node in nodes}
+        return by_name.get(names.pop()) if len(names) == 1 else None
+
+    return wait_for(agreed, "a leader")
+
+
+def wait_for_copies(nodes, condition):
+    """Each node's copy of one incident, once they all meet the condition."""
+
+    def found():
+        copies = [next((each for each in node.incidents() if condition(each)), None) for node in nodes]
+        return copies if all(copies) and len({copy["id"] for copy in copies}) == 1 else None
+
+    return wait_for(found, "one incident on every node")
+
+
+def is_page(incident):
+    return incident["severity"] == "critical"
+
+
+def pages(nodes):
+    return {incident["id"] for node in nodes for incident in node.incidents("critical")}
+
+
+def hang(job, rank):
+    job.ranks[rank].send_signal(signal.SIGSTOP)

@@ -1,0 +1,1 @@
+ncclwatch_unit_test(cluster SOURCES cluster_test.cpp LIBRARIES big_job ncclwatch_cluster)

@@ -1,0 +1,140 @@
+#include <gmock/gmock.h>
+
+#include "daemon/cluster/abridge.h"
+#include "daemon/cluster/judge.h"
+#include "daemon/cluster/trouble.h"
+#include "daemon/model/json.h"
+#include "tests/bench/big_job.h"
+
+namespace ncclwatch::cluster {
+namespace {
+
+using namespace model;
+using namespace std::chrono_literals;
+using bench::Fault;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr bench::Layout kLayout{.tensor = 2, .pipeline = 2, .data = 2};
+constexpr Time kNow{2h};
+
+std::map<std::string, Job> by_node(const Job& whole) {
+  std::map<std::string, Job> nodes;
+  for (const Rank& rank : whole.ranks)
+    nodes.try_emplace(rank.node, Job{whole.info}).first->second.ranks.push_back(rank);
+  return nodes;
+}
+
+// The leader's clock has nothing to do with the nodes'.
+Round round_of(const bench::BigJob& big, Time leaders_now, const std::function<void(Report&)>& change = {}) {
+  Round round{.number = 7, .asked_at = leaders_now, .job = big.job.info};
+  for (const auto& [node, job] : by_node(big.job)) {
+    Report report{.round = round.number, .job = abridged(job, true)};
+    if (change) change(report);
+    round.replies[node] = {
+        {job.ranks[0].rank, job.ranks[1].rank}, encode(report, node, big.now), leaders_now};
+  }
+  return round;
+}
+
+template <typename Message>
+void expect_refusal(const Message& message, const std::string& reason) {
+  EXPECT_THAT([&] { decode<Message>(encode(message, "gpu-05", kNow), kNow); },
+              ThrowsMessage<BadMessage>(AllOf(HasSubstr("gpu-05"), HasSubstr(reason))));
+}
+
+TEST(Messages, CarryRanksUnchanged) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::killed_rank);
+  const Report back = decode<Report>(encode(Report{.job = big.job}, "a", big.now), big.now);
+  EXPECT_EQ(to_json({.ranks = back.job.ranks}), to_json({.ranks = big.job.ranks}));
+}
+
+TEST(Messages, CarryAgesAndNotTimes) {
+  const std::string sent = encode(Bulletin{.held_up_since = kNow - 5s}, "a", kNow);
+  EXPECT_EQ(decode<Bulletin>(sent, kNow + 1min).held_up_since, kNow + 55s);
+}
+
+TEST(Messages, ThatAreCutShortAreRefused) {
+  const std::string whole = encode(Membership{.ranks = {1, 2}}, "a", kNow);
+  for (std::size_t size = 0; size < whole.size(); ++size)
+    EXPECT_THROW(decode<Membership>(whole.substr(0, size), kNow), BadMessage);
+}
+
+TEST(Messages, WithValuesOutOfBoundsAreRefusedByName) {
+  expect_refusal(Membership{.ranks = {2, 1}}, "out of order");
+  expect_refusal(Bulletin{.incident = Incident{.id = "../../etc"}}, "no plain file name");
+  expect_refusal(Bulletin{.incident = Incident{.id = "x", .verdict = {.kind = Kind::mismatch}}},
+                 "no operation");
+  expect_refusal(Report{.job = {.ranks = {{.communicators = {{.size = 2, .rank = 2}}}}}}, "outside");
+  expect_refusal(Report{.job = {.ranks = std::vector<Rank>(100'000)}}, "32 MiB");
+}
+
+TEST(Judge, PagesForAHangButNotForACheckpoint) {
+  for (const auto& [fault, severity] :
+       {std::pair{Fault::blocked_host, Severity::critical}, {Fault::checkpoint, Severity::info}}) {
+    const bench::BigJob big = bench::make_big_job(kLayout, fault);
+    Judge judge("a", "", {});
+    judge.rule(round_of(big, kNow));
+    const Incident incident = judge.rule(round_of(big, kNow + 1s)).incident.value();
+    EXPECT_EQ(incident.severity, severity);
+    EXPECT_EQ(incident.verdict.culprits, big.culprits);
+  }
+}
+
+TEST(Judge, WaitsForANodeThatIsStillMeasuring) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::checkpoint);
+  const auto just_started = [](Report& report) {
+    report.measuring = true;
+    for (Rank& rank : report.job.ranks) rank.evidence.reset();
+  };
+  Judge judge("a", "", {});
+  judge.rule(round_of(big, kNow, just_started));
+  const Ruling ruling = judge.rule(round_of(big, kNow + 1s, just_started));
+  EXPECT_FALSE(ruling.incident);
+  EXPECT_TRUE(ruling.goes_on);
+}
+
+TEST(Judge, NeverMergesAnotherUsersRanks) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::killed_rank);
+  const auto as_another_user = [&big](Report& report) {
+    if (find_rank(report.job.ranks, big.culprits[0]) != nullptr) ++report.job.info.uid;
+  };
+  Judge judge("a", "", {});
+  judge.rule(round_of(big, kNow, as_another_user));
+  const Ruling ruling = judge.rule(round_of(big, kNow + 1s, as_another_user));
+  EXPECT_EQ(ruling.incident.value().verdict.kind, Kind::unknown);
+  EXPECT_THAT(ruling.refusals, testing::ElementsAre(HasSubstr("another user")));
+}
+
+TEST(Judge, KeepsAMismatchThatOnlyItsNodeRemembers) {
+  bench::BigJob big = bench::make_big_job(kLayout, Fault::checkpoint);
+  const Verdict found{.kind = Kind::mismatch,
+                      .severity = Severity::critical,
+                      .culprits = {1},
+                      .operation = Operation(),
+                      .since = big.now - kWaitForOtherSides,
+                      .proven = true};
+  const Round round = round_of(big, kNow, [&found](Report& report) { report.mismatch = found; });
+  EXPECT_EQ(Judge("a", "", {}).rule(round).incident.value().verdict.kind, Kind::mismatch);
+}
+
+TEST(Trouble, LearnsWhatWaitIsUsual) {
+  Job job{.ranks = {{.communicators = {{.positions = {{.issued = 1}}}}, .operations = {{}}}}};
+  Trouble trouble;
+  Time now = kNow;
+  const auto is_trouble = [&](Duration wait) {
+    job.ranks[0].operations[0].started_at = now;
+    trouble.update(job, {}, std::nullopt, now);
+    trouble.update(job, {}, std::nullopt, now += wait);
+    return trouble.is_present();
+  };
+  EXPECT_FALSE(is_trouble(900ms));
+  for (int step = 0; step < 2; ++step) EXPECT_TRUE(is_trouble(2s));
+  is_trouble(2s);
+  EXPECT_FALSE(is_trouble(2s));
+  EXPECT_FALSE(is_trouble(5s));
+  EXPECT_TRUE(is_trouble(7s));
+}
+
+}  // namespace
+}  // namespace ncclwatch::cluster
