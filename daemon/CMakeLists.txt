@@ -3,13 +3,18 @@ find_package(spdlog REQUIRED)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-ncclwatch_precompile(ncclwatch_precompiled
+set(common_headers
   <algorithm> <chrono> <condition_variable> <deque> <filesystem> <fstream> <functional> <map> <memory>
   <mutex> <optional> <ranges> <set> <span> <string> <thread> <unordered_map> <variant> <vector>
   <boost/json/value.hpp> <fmt/format.h>)
 # Every part links these too, since their macros must be the same as in the precompiled header.
 set(common_libraries Boost::json fmt::fmt Threads::Threads)
-target_link_libraries(ncclwatch_precompiled PRIVATE ${common_libraries})
+# A precompiled header fits only the optimisation level that it was made with.
+foreach(target ncclwatch_precompiled ncclwatch_precompiled_cold)
+  ncclwatch_precompile(${target} ${common_headers})
+  target_link_libraries(${target} PRIVATE ${common_libraries})
+endforeach()
+ncclwatch_cold(ncclwatch_precompiled_cold)
 
 # Their work grows with a job's operations or ranks.
 set(hot_parts model collect diagnose cluster)
@@ -25,9 +30,11 @@ function(ncclwatch_part name)
   add_library(ncclwatch_${name} STATIC ${ARG_SOURCES})
   target_include_directories(ncclwatch_${name} PUBLIC ${view})
   target_link_libraries(ncclwatch_${name} PUBLIC ${ARG_USES} ${ARG_LIBRARIES} PRIVATE ${common_libraries})
-  target_precompile_headers(ncclwatch_${name} REUSE_FROM ncclwatch_precompiled)
-  if(NOT name IN_LIST hot_parts)
+  if(name IN_LIST hot_parts OR CMAKE_BUILD_TYPE)
+    target_precompile_headers(ncclwatch_${name} REUSE_FROM ncclwatch_precompiled)
+  else()
     ncclwatch_cold(ncclwatch_${name})
+    target_precompile_headers(ncclwatch_${name} REUSE_FROM ncclwatch_precompiled_cold)
   endif()
 endfunction()
 

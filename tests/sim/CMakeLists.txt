@@ -4,6 +4,7 @@ find_package(Threads REQUIRED)
 ncclwatch_precompile(sim_precompiled
   <algorithm> <atomic> <chrono> <condition_variable> <deque> <functional> <map> <memory> <mutex> <optional>
   <set> <span> <string> <thread> <vector>)
+target_compile_options(sim_precompiled PRIVATE -O1)
 
 function(ncclwatch_stand_in target)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "NAME;SOVERSION" "SOURCES")
