@@ -93,12 +93,15 @@ class Collector::State {
     return close_as_errand(std::move(descriptor), shares().of(owner.uid).closings);
   }
 
+  struct Caller : Peer {
+    std::uint64_t connection;  // Counted in the order of their arrival.
+  };
+
   // A connection whose hello has not arrived.
   struct Silent {
     Waitable socket;
-    Peer peer;
+    Caller peer;
     model::Time since;
-    std::uint64_t number;
   };
 
   struct Running {
@@ -106,6 +109,7 @@ class Collector::State {
     Waitable exit_notice;
     Connection socket;  // The agent takes its closing for the daemon's end.
     ino_t memory;
+    std::uint64_t connection;
   };
 
   // A handler that was already queued can outlive what it waited on, and even the collector.
@@ -129,7 +133,7 @@ class Collector::State {
         accepting_ = errno == EAGAIN || errno == ECONNABORTED;
         break;
       }
-      const Peer peer = peer_of(socket.get());
+      const Caller peer{peer_of(socket.get()), ++connections_};
       Waitable waitable(io_);
       boost::system::error_code error;
       if (waitable.assign(socket.get(), error)) {
@@ -142,20 +146,21 @@ class Collector::State {
     if (accepting_) await_connections();
   }
 
-  void await_hello(Waitable socket, const Peer& peer) {
+  void await_hello(Waitable socket, const Caller& peer) {
     const auto count =
         std::ranges::count(silent_, peer.uid, [](const Silent& silent) { return silent.peer.uid; });
     if (static_cast<std::size_t>(count) >= kMostSilentConnections)
       return turn_away(socket, peer, too_many(kMostSilentConnections, "connections that have said nothing"));
-    silent_.push_back({std::move(socket), peer, clock_now(), ++connections_});
-    when_readable(silent_.back().socket, [this, number = connections_] {
-      const auto silent = std::ranges::find(silent_, number, &Silent::number);
+    silent_.push_back({std::move(socket), peer, clock_now()});
+    when_readable(silent_.back().socket, [this, number = peer.connection] {
+      const auto silent =
+          std::ranges::find(silent_, number, [](const Silent& each) { return each.peer.connection; });
       if (silent != silent_.end() && greet(silent->socket, silent->peer)) silent_.erase(silent);
     });
   }
 
   // False if there is no hello yet.
-  bool greet(Waitable& socket, const Peer& peer) {
+  bool greet(Waitable& socket, const Caller& peer) {
     if (is_backed_up(peer)) {
       turn_away(socket, peer, too_many(kMostUnclosed, "descriptors that take long to close"));
       return true;
@@ -171,7 +176,7 @@ class Collector::State {
     return true;
   }
 
-  std::optional<Rejection> admit(Packet& packet, Connection socket, const Peer& peer) {
+  std::optional<Rejection> admit(Packet& packet, Connection socket, const Caller& peer) {
     auto greeting = parse_greeting(packet.bytes, current_wall_offset());
     if (const Refusal* refusal = std::get_if<Refusal>(&greeting))
       return {{*refusal, fault_of_hello(packet.bytes)}};
@@ -192,6 +197,8 @@ class Collector::State {
     }
     model::Time first_seen_at = clock_now();
     if (const auto known = running_.find(peer.pid); known != running_.end()) {
+      // Read late, a process's first hello must not replace its second.
+      if (peer.connection < known->second.connection) return std::nullopt;
       if (memory && known->second.memory == inode) {
         known->second.socket = std::move(socket);
         return std::nullopt;
@@ -206,7 +213,7 @@ class Collector::State {
         peer.uid, peer.pid, std::get<Greeting>(std::move(greeting)), std::move(memory), first_seen_at);
     if (!jobs_.add(process)) return std::nullopt;
     if (!process->uses_nccl) socket = nullptr;
-    follow({process, Waitable(io_), std::move(socket), inode}, std::move(exit_notice));
+    follow({process, Waitable(io_), std::move(socket), inode, peer.connection}, std::move(exit_notice));
     return std::nullopt;
   }
 

@@ -78,6 +78,15 @@ def test_a_later_agents_longer_hello_is_read(probe):
     assert rank["environment"] == {"NCCLWATCH_JOB": "later"}
 
 
+def test_a_first_hello_that_is_read_after_the_second_ends_no_rank(probe):
+    with connect(probe) as first, connect(probe) as second:
+        send(second, hello(RANK=0, MASTER_PORT=1), [memory(4096)])
+        wait_for(probe.ranks)
+        send(first, hello(RANK=0, MASTER_PORT=1))
+        assert first.recv(1) == b""
+        assert [rank["exited_at"] for rank in probe.ranks()] == [None]
+
+
 def test_the_socket_is_open_to_all_and_a_live_one_is_left_alone(probe, processes):
     assert stat.S_IMODE(probe.socket.stat().st_mode) == 0o666
     second = processes.start([paths.BUILD / "tests/snapshot_probe", probe.socket])

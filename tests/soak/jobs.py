@@ -36,16 +36,27 @@ def own_processes(folder):
         shutil.rmtree(folder)
 
 
+def incidents_of(daemon, name):
+    """A job's second incident within a second has a suffix."""
+    folders = [*daemon.dump_dir.glob(f"*-{name}"), *daemon.dump_dir.glob(f"*-{name}.*")]
+    return [Incident(path) for folder in folders for path in folder.glob("incident.json")]
+
+
 def play_short_job(daemon, number):
     """Returns once the job is over. One with a fault is ended when the daemon has named that fault."""
     name, fate = f"short{number}", FATES[number % len(FATES)]
 
     def is_diagnosed():
-        return any(Incident(path).kind == fate for path in daemon.dump_dir.glob(f"*-{name}/incident.json"))
+        return any(incident.kind == fate for incident in incidents_of(daemon, name))
 
     with own_processes(daemon.socket.with_name(name)) as processes:
         job = start(processes, daemon, name, fate, ranks=2)
         if fate in FAULTS:
-            daemon.wait_for(is_diagnosed, f"{fate} in job {name}", interval=0.25)
+            try:
+                daemon.wait_for(is_diagnosed, f"{fate} in job {name}", interval=0.25)
+            except AssertionError as failure:
+                failure.add_note(f"exit codes {[rank.poll() for rank in job.ranks]}")
+                failure.add_note(f"incidents {incidents_of(daemon, name)}")
+                raise
         else:
             assert job.finish() == [0, 0], f"job {name} failed"
