@@ -1,11 +1,14 @@
 #include "agent/system.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 
@@ -19,6 +22,19 @@ void sleep_for(Nanoseconds duration) {
 bool variable_is(const char* name, std::string_view value) {
   const char* actual = getenv(name);
   return actual != nullptr && actual == value;
+}
+
+bool is_disabled() {
+  if (variable_is("NCCLWATCH_DISABLE", "1")) return true;
+  // The loader answers with the first object that has this soname, whatever its file is called.
+  const int saved_errno = errno;
+  void* first = dlopen("libncclwatch.so", RTLD_NOLOAD | RTLD_LAZY);
+  link_map* object = nullptr;
+  const bool is_another = first != nullptr &&
+                          dlinfo(first, RTLD_DI_LINKMAP, static_cast<void*>(&object)) == 0 &&
+                          object->l_ld != _DYNAMIC;
+  errno = saved_errno;
+  return is_another;
 }
 
 bool start_thread(const char* name, void* (*body)(void*), void* argument) {

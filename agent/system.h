@@ -28,9 +28,8 @@ void sleep_for(Nanoseconds duration);
 
 bool variable_is(const char* name, std::string_view value);
 
-inline bool is_disabled() {
-  return variable_is("NCCLWATCH_DISABLE", "1");
-}
+// By the job, or because another copy of the agent was loaded first: a site's, say, beside the user's own.
+bool is_disabled();
 
 // A detached thread that takes none of the job's signals.
 bool start_thread(const char* name, void* (*body)(void*), void* argument);

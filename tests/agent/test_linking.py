@@ -145,6 +145,16 @@ def test_two_copies_keep_their_own_groups(probe, processes, job):
     assert [(op["type"], op["seq"]) for op in launched(first)] == [("AllReduce", 1), ("AllGather", 1)]
 
 
+@pytest.mark.parametrize("lookup", [None, "handle"])
+def test_of_two_copies_of_the_agent_only_the_first_works(probe, job, processes, lookup):
+    env = {"LD_PRELOAD": f"{shutil.copy(paths.AGENT, processes.folder / 'sites.so')}:{paths.AGENT}"}
+    running = job(1, probe.socket, env=env).play("*: allreduce 1 f32; sync; mark; hold", lookup=lookup)
+    (rank,) = probe.settled(running)
+    with open(f"/proc/{rank['pid']}/maps") as maps:
+        segments = {line.split()[4] for line in maps if "memfd:ncclwatch" in line}
+    assert (len(launched(rank)), len(segments), running.ranks[0].output) == (1, 1, "")
+
+
 def test_another_preloaded_wrapper_still_runs(probe, job, compile_c):
     source = """
         #include <dlfcn.h>
