@@ -160,6 +160,11 @@ void add_doctor(CLI::App& app, doctor::Options& given) {
       ->type_name("FILE")
       ->excludes("--python")
       ->excludes("--timeout");
+  // An unset shell variable must not pass for a flag that was left out.
+  for (const char* flag : {"--python", "--nproc-per-node", "--nnodes", "--log"}) {
+    command->get_option(flag)->check(
+        [](const std::string& value) { return std::string(value.empty() ? "the value is empty" : ""); });
+  }
 }
 
 void add_commands(CLI::App& app, Arguments& given) {

@@ -40,6 +40,8 @@ class Examination {
     add(id, check_in_child(check, std::min<model::Duration>(kTimeForHostCheck, timeout_)));
   }
 
+  Status latest_status() const { return checks_.back().status; }
+
   int finish() const {
     fmt::print("{}", json_ ? as_json(checks_) : conclusion(checks_));
     return std::ranges::count(checks_, Status::fail, &Check::status) > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -82,12 +84,15 @@ int examine_machine(const Options& options) {
   report.add("gpus", check_gpus(survey));
   report.add("launcher", check_launcher(plan, gpu_count));
   report.add_from_child("settings", check_settings);
+  // The GPU test reads NCCL's settings in this process, which has no deadline.
+  const bool can_read_settings = report.latest_status() != Status::skipped;
   report.add_from_child("interface", [&] { return check_interface(plan); });
   report.add_from_child("master", [&] { return check_master(plan); });
   report.add_from_child("infiniband", [&] { return check_infiniband(plan); });
   report.add_from_child("locked_memory", [&] { return check_locked_memory(plan); });
 
-  const GpuTest test = test_gpus(python, survey, plan);
+  const GpuTest test = can_read_settings ? test_gpus(python, survey, plan)
+                                         : GpuTest{skipped("NCCL's settings could not be read.")};
   const int ranks = ranks_here(plan, gpu_count);
   report.add("all_gather", test.check);
   report.add_from_child("shared_memory", [&] { return check_shared_memory(ranks, test.links); });
@@ -98,6 +103,9 @@ int examine_machine(const Options& options) {
 }
 
 int explain_log(const Options& options) {
+  if (options.nnodes && !options.nproc_per_node) {
+    throw settings::BadValue("--nnodes: with --log it needs --nproc-per-node too, to count the ranks");
+  }
   const std::string& path = *options.log;
   const evidence::Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string buffer(kChunk, '\0');

@@ -13,6 +13,8 @@ namespace {
 
 // How far a line is read on either side of where a phrase begins. Lines themselves may be endless.
 constexpr std::size_t kContext = 512;
+// The most that wrapping can leave of "[Rank 100] Watchdog caught " on the next line, with an indent.
+constexpr std::size_t kLongestRemainder = 40;
 constexpr std::size_t kQuotedBefore = 160;
 constexpr std::size_t kQuotedAfter = 240;
 
@@ -30,6 +32,15 @@ std::string_view last_line_of(std::string_view text) {
 std::string_view first_line_of(std::string_view text) {
   for (const char end : kLineEnds) text = text.substr(0, text.find(end));
   return text;
+}
+
+// The last line, and the one above if a timeout's rank was left there by wrapping.
+std::string_view last_lines_with_rank(std::string_view text) {
+  const std::string_view line = last_line_of(text);
+  if (line.size() > kLongestRemainder || line.find("Rank") != line.npos) return line;
+  std::string_view above = text.substr(0, text.size() - line.size());
+  above = above.substr(0, above.find_last_not_of("\r\n") + 1);
+  return text.substr(above.size() - last_line_of(above).size());
 }
 
 std::uint64_t count_line_ends(std::string_view text) {
@@ -54,6 +65,8 @@ std::string quote(std::string_view before, std::string_view rest) {
   text += before.substr(before.size() - std::min(before.size(), kQuotedBefore));
   text += rest.substr(0, kQuotedAfter);
   if (rest.size() > kQuotedAfter) text += "...";
+  std::erase(text, '\r');
+  std::ranges::replace(text, '\n', ' ');
   return model::valid_utf8(text);
 }
 
@@ -102,26 +115,33 @@ class Reader {
 
  private:
   void search_up_to(std::size_t end) {
-    phrases_.search.search(window_, searched_, end, [this](auto phrase, auto at) { take(phrase, at); });
+    phrases_.search.search(window_, searched_, end,
+                           [this](auto phrase, auto at, auto past) { take(phrase, at, past - at); });
     line_ends_ += count_line_ends(std::string_view(window_).substr(searched_, end - searched_));
     searched_ = std::min(end, kContext);
     window_.erase(0, end - searched_);
   }
 
-  void take(std::size_t phrase, std::size_t at) {
+  void take(std::size_t phrase, std::size_t at, std::size_t length) {
     const KnownError* error = phrase < phrases_.errors.size() ? phrases_.errors[phrase] : nullptr;
-    if (error != nullptr && was_found(error)) return;
+    if (length > kContext || (error != nullptr && was_found(error))) return;
     const std::string_view window = window_;
     const std::size_t reach = std::min(at, kContext);
-    const std::string_view before = last_line_of(window.substr(at - reach, reach));
-    const std::string_view rest = first_line_of(window.substr(at, kContext));
+    const std::string_view behind = window.substr(at - reach, reach);
+    const std::string_view after = window.substr(at + length, kContext - length);
     if (error == nullptr) {
-      timeouts_.take(phrase - phrases_.errors.size(), before,
-                     rest.substr(phrases_.search.phrase(phrase).size()));
-    } else if ((contains(rest, error->also) || contains(before, error->also)) && !is_source_code(before)) {
-      const std::uint64_t line = 1 + line_ends_ + count_line_ends(window.substr(searched_, at - searched_));
-      findings_.push_back({error, line, quote(before, rest)});
+      const std::size_t kind = phrase - phrases_.errors.size();
+      timeouts_.take(kind, kind == Timeouts::kTimeout ? last_lines_with_rank(behind) : last_line_of(behind),
+                     after);
+      return;
     }
+    const std::string_view before = last_line_of(behind);
+    const std::string_view rest = window.substr(at, length + first_line_of(after).size());
+    const bool has_also =
+        error->also.empty() || contains(squeezed(before) + squeezed(rest), squeezed(error->also));
+    if (!has_also || is_source_code(before)) return;
+    const std::uint64_t line = 1 + line_ends_ + count_line_ends(window.substr(searched_, at - searched_));
+    findings_.push_back({error, line, quote(before, rest)});
   }
 
   bool was_found(const KnownError* error) const {
@@ -132,7 +152,7 @@ class Reader {
     return std::ranges::any_of(error.unless, [this](const auto& id) { return was_found(&known_error(id)); });
   }
 
-  const Phrases& phrases_ = all_phrases();
+  Phrases phrases_ = all_phrases();
   LogText decoder_;
   std::string window_;
   std::size_t searched_ = 0;

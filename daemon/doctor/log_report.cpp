@@ -42,11 +42,14 @@ std::string about_missing(const TimeoutTable& table) {
     const auto& [seq, ranks] = *table.stopped_after.begin();
     text += fmt::format(" The last call of {} was SeqNum {}.", model::name_ranks(ranks), seq);
   }
+  if (table.has_subgroups || table.is_other_group) {
+    text += " Only the members of a subgroup take part in its collectives, so others are rightly absent.";
+  }
   return text +
          " A missing rank never issued the collective, had died, or wrote to another log: look there first.";
 }
 
-Reading read(const TimeoutTable& table) {
+Reading compare_rows(const TimeoutTable& table) {
   const std::string missing = table.missing_ranks.empty() ? "" : " " + about_missing(table);
   if (table.has_subgroups) {
     return {"subgroups",
@@ -76,6 +79,15 @@ Reading read(const TimeoutTable& table) {
       fmt::format("All {} ranks were in the same collective, so none is missing. Suspect a link, a GPU or "
                   "NCCL itself.",
                   *table.world_size)};
+}
+
+Reading read(const TimeoutTable& table) {
+  Reading reading = compare_rows(table);
+  if (table.was_restarted) {
+    reading.summary +=
+        " The job was then started again: the table ends where its launcher first reported a failure.";
+  }
+  return reading;
 }
 
 std::string cell(const std::optional<std::int64_t>& number) {

@@ -8,20 +8,22 @@
 
 namespace ncclwatch::doctor {
 
-// Finds many phrases in one pass that looks at every fourth position only: wherever a phrase lies, one
-// of its first four 4-byte pieces begins at such a position.
+// Without what wrapping, quoting and web pages change: white space, quotes, ">", "\" and all that is not
+// ASCII.
+std::string squeezed(std::string_view text);
+
+// Finds many phrases, comparing squeezed text. Its one pass looks at every fourth position only: wherever a
+// phrase lies, one of its first four 4-byte pieces begins at such a position.
 class PhraseSearch {
  public:
-  static constexpr std::size_t kShortestPhrase = 7;
+  static constexpr std::size_t kShortestPhrase = 7;  // Once squeezed.
 
-  using OnMatch = std::function<void(std::size_t phrase, std::size_t position)>;
+  using OnMatch = std::function<void(std::size_t phrase, std::size_t begin, std::size_t end)>;
 
   explicit PhraseSearch(std::vector<std::string> phrases);
 
-  const std::string& phrase(std::size_t index) const { return phrases_[index]; }
-
   // Reports the phrases that begin in [from, to), in the order of their positions.
-  void search(std::string_view text, std::size_t from, std::size_t to, const OnMatch& on_match) const;
+  void search(std::string_view text, std::size_t from, std::size_t to, const OnMatch& on_match);
 
  private:
   struct Piece {
@@ -32,6 +34,8 @@ class PhraseSearch {
   std::vector<std::string> phrases_;
   std::vector<std::uint16_t> bucket_by_hash_;  // Zero, an empty bucket, for most.
   std::vector<std::vector<Piece>> buckets_;
+  std::string kept_;                    // The squeezed text of a search.
+  std::vector<std::uint32_t> origins_;  // Where each of its bytes was.
 };
 
 }  // namespace ncclwatch::doctor

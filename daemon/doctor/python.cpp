@@ -41,8 +41,7 @@ fs::path make_scratch() {
   const std::string parent = variable("TMPDIR").empty() ? "/tmp" : variable("TMPDIR");
   std::string folder = fs::absolute(parent) / "ncclwatch-doctor-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
-    throw std::system_error(errno, std::generic_category(),
-                            "cannot make a folder in " + parent + " (TMPDIR chooses another)");
+    throw std::system_error(errno, std::generic_category(), "cannot make a folder in " + parent);
   }
   return folder;
 }
@@ -80,7 +79,15 @@ Python::Python(std::string program, model::Duration timeout)
     : program_(program.empty() ? default_program() : std::move(program)), timeout_(timeout) {}
 
 Outcome Python::run(const Task& task) const {
-  const fs::path scratch = make_scratch();
+  fs::path scratch;
+  try {
+    scratch = make_scratch();
+  } catch (const std::system_error& error) {
+    Outcome unstarted;
+    unstarted.facts.push_back({"no_scratch", {error.what()}});
+    unstarted.failure = std::string("could not start: ") + error.what();
+    return unstarted;
+  }
   const auto body = [&] {
     for (const EmbeddedFile& file : probe_files()) write_file(scratch / file.name, file.text);
     set_variables(task);

@@ -62,6 +62,10 @@ std::string describe(const std::vector<Gpu>& gpus) {
 }  // namespace
 
 Check check_python(const Python& python, const Outcome& survey) {
+  if (survey.has("no_scratch")) {
+    return failed("No probe can start: " + survey.first("no_scratch").text() + ".",
+                  "Set TMPDIR to a folder that you can write to.");
+  }
   if (!survey.has("python")) {
     return explain_failure(fmt::format("{} did not run the probe: it {}.", python.program(),
                                        survey.failure.empty() ? "printed nothing of it" : survey.failure),
@@ -101,6 +105,10 @@ Check check_pytorch(const Outcome& survey) {
 Check check_backend(const Outcome& survey) {
   if (!survey.has("torch")) return skipped(kNoPyTorch);
   if (survey.has("nccl_backend")) return passed("torch.distributed has its NCCL backend.");
+  if (!survey.has("backends_known")) {
+    return explain_failure("Asking torch.distributed for its backends " + survey.failure + ".", survey,
+                           "Reinstall PyTorch in a fresh environment, or raise --timeout.");
+  }
   return failed_as(survey.has("distributed") ? "no_nccl_backend" : "no_distributed_support");
 }
 
@@ -128,6 +136,7 @@ Check check_gpus(const Outcome& survey) {
   if (torch.text(cuda).empty() && torch.text(rocm).empty() && (!gpus || gpus->empty())) {
     return skipped("This PyTorch build cannot use a GPU.");
   }
+  if (!survey.has("backends_known")) return skipped("The probe ended before it came to the GPUs.");
   if (!gpus) {
     return explain_failure(
         "Counting the GPUs " + (survey.has("error") ? "failed" : survey.failure) + ".", survey,

@@ -16,9 +16,9 @@ errors:
   - id: no_distributed_support
     role: cause
     phrases:
-      - "'torch.distributed' has no attribute 'is_nccl_available'"
-      - "'torch.distributed' has no attribute 'is_initialized'"
-      - "'torch.distributed' has no attribute 'init_process_group'"
+      - "module 'torch.distributed' has no attribute 'is_nccl_available'"
+      - "module 'torch.distributed' has no attribute 'is_initialized'"
+      - "module 'torch.distributed' has no attribute 'init_process_group'"
       - "No module named 'torch._C._distributed_c10d'"
     meaning: This PyTorch build has no distributed support, as on Windows before 1.7. NCCL needs Linux or WSL2.
     fix: >-
@@ -39,7 +39,12 @@ errors:
 
   - id: nccl_symbol_missing
     role: cause
-    phrases: ["undefined symbol: nccl"]
+    # Not a plugin's symbol, which a healthy NCCL looks for in several versions.
+    phrases:
+      - "libtorch_cuda.so: undefined symbol: nccl"
+      - "libtorch_cuda_cpp.so: undefined symbol: nccl"
+      - "libtorch_python.so: undefined symbol: nccl"
+      - "libnccl.so.2: undefined symbol: nccl"
     meaning: The libnccl that was loaded is older than the one that PyTorch was built for.
     fix: >-
       Take other copies of NCCL off LD_LIBRARY_PATH and LD_PRELOAD, and keep only the nvidia-nccl wheel that
@@ -226,7 +231,8 @@ errors:
 
   - id: first_collective_timeout
     role: symptom
-    phrases: ["SeqNum=1, OpType="]
+    phrases: ["timeout: WorkNCCL(SeqNum=1,", "SeqNum=1, OpType="]
+    also: timeout
     meaning: >-
       A group's first collective never finished. If all ranks were in it, the path between the GPUs is broken:
       usually P2P traffic that ACS or an IOMMU redirects. A self-built NCCL on LD_LIBRARY_PATH is often not

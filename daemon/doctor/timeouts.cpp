@@ -4,6 +4,8 @@
 #include <charconv>
 #include <set>
 
+#include "daemon/doctor/phrase_search.h"
+
 namespace ncclwatch::doctor {
 namespace {
 
@@ -12,14 +14,16 @@ constexpr int kMostRanks = 1 << 17;
 constexpr std::size_t kMostSenders = 2 * kMostRanks;  // A rank reports with its prefix and without.
 constexpr std::size_t kLongestOperation = 40;
 
-// Places in Timeouts::kPhrases. All later ones state the world size.
-constexpr std::size_t kTimeout = 0;
+// Places in Timeouts::kPhrases.
 constexpr std::size_t kLastEnqueued = 1;
 constexpr std::size_t kFailedRank = 2;
+constexpr std::size_t kFirstEnding = 5;
+constexpr std::size_t kFirstWorldSize = 9;
 
 constexpr int kNoRank = -1;
 
 std::optional<std::int64_t> leading_number(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
   std::int64_t number = 0;
   const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
   return result.ec == std::errc() && number >= 0 ? std::optional(number) : std::nullopt;
@@ -35,49 +39,75 @@ int rank_after_last(std::string_view text, std::string_view label) {
   return at == text.npos ? kNoRank : leading_rank(text.substr(at + label.size()));
 }
 
+// Empty unless a comma ends it: a paste or another rank's output can cut a value short.
 std::string_view value_of(std::string_view work, std::string_view key) {
   const std::size_t at = work.find(key);
-  return at == work.npos ? "" : work.substr(at + key.size());
+  if (at == work.npos) return "";
+  work.remove_prefix(at + key.size());
+  const std::size_t end = work.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+  return end <= kLongestOperation && work[end] == ',' ? work.substr(0, end) : "";
 }
 
-std::string leading_name(std::string_view text) {
-  text = text.substr(0, kLongestOperation);
-  const auto is_part = [](char c) { return (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_'; };
-  return {text.begin(), std::ranges::find_if_not(text, is_part)};
+// Not so "LOCAL_WORLD_SIZE" or "tensor parallel world size".
+bool counts_whole_job(std::string_view before) {
+  if (before.ends_with('_')) return before.ends_with("distributed_") || before.ends_with("COMM_");
+  return !before.ends_with("ocal ") && !before.ends_with("arallel ");
 }
 
 }  // namespace
 
 void Timeouts::take(std::size_t phrase, std::string_view before, std::string_view after) {
+  if (was_restarted_) return;
   if (phrase == kTimeout) {
-    take_timeout(before, after);
+    take_timeout(squeezed(before), squeezed(after.substr(0, after.find(')'))));
   } else if (phrase == kLastEnqueued) {
     const int rank = rank_after_last(before, "(default_pg) Rank ");
     highest_rank_ = std::max(highest_rank_, rank);
-    if (const auto seq = leading_number(after); seq && rank != kNoRank) last_enqueued_[rank] = *seq;
+    if (const auto seq = leading_number(after); seq && rank != kNoRank) last_enqueued_.emplace(rank, *seq);
   } else if (phrase == kFailedRank) {
-    highest_rank_ = std::max(highest_rank_, leading_rank(after));
-  } else {
+    highest_rank_ = std::max(highest_rank_, rank_after_last(squeezed(before), "rank:"));
+  } else if (phrase < kFirstEnding) {
+    take_world_size(std::max(rank_after_last(before, "nranks "), rank_after_last(before, "nRanks ")));
+  } else if (phrase < kFirstWorldSize) {
+    has_ended_ = !earliest_.empty();
+  } else if (counts_whole_job(before)) {
     after.remove_prefix(std::min(after.find_first_not_of(" :='\""), after.size()));
-    const std::int64_t size = leading_number(after).value_or(0);
-    if (size <= kMostRanks) stated_world_size_ = std::max(stated_world_size_, static_cast<int>(size));
+    take_world_size(leading_number(after).value_or(0));
   }
 }
 
+void Timeouts::take_world_size(std::int64_t size) {
+  if (size <= kMostRanks) stated_world_size_ = std::max(stated_world_size_, static_cast<int>(size));
+}
+
+// Both texts are squeezed.
 void Timeouts::take_timeout(std::string_view before, std::string_view after) {
   // Other ranks' messages may share the line.
   if (const std::size_t other = before.rfind("WorkNCCL("); other != before.npos) before.remove_prefix(other);
-  const std::string_view work = after.substr(0, after.find(')'));
+  const std::string_view work = after.substr(0, after.find("WorkNCCL("));
   Collective collective{.seq = leading_number(value_of(work, "SeqNum=")),
-                        .operation = leading_name(value_of(work, "OpType=")),
+                        .operation = std::string(value_of(work, "OpType=")),
                         .elements = leading_number(value_of(work, "NumelIn="))};
-  const Sender sender{rank_after_last(before, "[rank"), rank_after_last(before, "Rank ")};
-  if (collective.operation.empty() || sender == Sender{kNoRank, kNoRank}) return;
+  const Sender sender{rank_after_last(before, "[rank"), rank_after_last(before, "Rank")};
+  const bool has_lost_seq = !collective.seq && work.starts_with("SeqNum");
+  if (collective.operation.empty() || has_lost_seq || sender == Sender{kNoRank, kNoRank}) return;
+
   if (const auto known = earliest_.find(sender); known != earliest_.end()) {
+    const bool is_same =
+        collective.seq == known->second.seq && collective.operation == known->second.operation;
+    if (has_ended_ && !is_same && !after_end_.contains(sender)) return keep_first_attempt();
     if (collective.seq < known->second.seq) known->second = std::move(collective);
   } else if (earliest_.size() < kMostSenders) {
     earliest_.emplace(sender, std::move(collective));
+    if (has_ended_) after_end_.insert(sender);
   }
+  is_other_group_ |= std::max(rank_after_last(before, "[PG"), rank_after_last(before, "[PGID")) > 0;
+}
+
+// A rank that was ended has timed out somewhere else, so the job was started again and counts afresh.
+void Timeouts::keep_first_attempt() {
+  was_restarted_ = true;
+  for (const Sender& sender : after_end_) earliest_.erase(sender);
 }
 
 // Interleaving can put one rank's prefix before another's message. A global rank is never below the rank in
@@ -119,6 +149,8 @@ void Timeouts::fill_rows(TimeoutTable& table) const {
 std::optional<TimeoutTable> Timeouts::tabulate(std::optional<int> world_size) const {
   if (earliest_.empty()) return std::nullopt;
   TimeoutTable table;
+  table.is_other_group = is_other_group_;
+  table.was_restarted = was_restarted_;
   fill_rows(table);
   std::vector<bool> reported(kMostRanks);
   int highest = highest_rank_;

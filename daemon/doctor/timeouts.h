@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,22 +27,24 @@ struct TimeoutTable {
   std::vector<int> missing_ranks;
   // Those of the missing ranks that said how far they had got, by the last SeqNum that they issued.
   std::map<std::int64_t, std::vector<int>> stopped_after;
-  bool has_subgroups = false;  // Each group counts for itself, and not every rank is a member.
+  bool has_subgroups = false;   // Each group counts for itself, and not every rank is a member.
+  bool is_other_group = false;  // The log names a group other than the default one.
+  bool was_restarted = false;   // The rows are those of the first attempt that timed out.
 };
 
 class Timeouts {
  public:
-  static constexpr std::array<std::string_view, 9> kPhrases{"collective operation timeout: WorkNCCL(",
-                                                            "Last enqueued NCCL work: ",
-                                                            "rank      : ",
-                                                            "nranks ",
-                                                            "nRanks ",
-                                                            "WORLD_SIZE",
-                                                            "world_size",
-                                                            "world size",
-                                                            "World size"};
+  static constexpr std::size_t kTimeout = 0;  // Its place in kPhrases.
+  static constexpr std::array<std::string_view, 13> kPhrases{
+      "collective operation timeout: WorkNCCL(", "Last enqueued NCCL work:", "(local_rank:",
+      // These follow NCCL's count of ranks.
+      "cudaDev", "localRanks",
+      // A launcher ends an attempt.
+      "failed (exitcode:", "terminated with signal", "Killing subprocess", "srun: error:",
+      // The world size follows.
+      "WORLD_SIZE", "world_size", "world size", "World size"};
 
-  // `before` and `after` are the line on either side of the phrase.
+  // `before` is the line up to the phrase. `after` goes on past the end of the line, which may be wrapped.
   void take(std::size_t phrase, std::string_view before, std::string_view after);
 
   // Nothing if no rank timed out. A given world size overrides what the log says.
@@ -52,11 +55,17 @@ class Timeouts {
   using Sender = std::pair<int, int>;
 
   void take_timeout(std::string_view before, std::string_view after);
+  void take_world_size(std::int64_t size);
+  void keep_first_attempt();
   bool has_false_prefix(const Sender& sender, const Collective& collective) const;
   void fill_rows(TimeoutTable& table) const;
 
   std::map<Sender, Collective> earliest_;
   std::map<int, std::int64_t> last_enqueued_;
+  std::set<Sender> after_end_;  // Those first heard after a launcher had reported a failure.
+  bool has_ended_ = false;
+  bool was_restarted_ = false;
+  bool is_other_group_ = false;
   int stated_world_size_ = 0;
   int highest_rank_ = -1;
 };

@@ -70,6 +70,10 @@ class Machine:
         }
         return self
 
+    def fake_untested(self, gpus=2, **behaviour):
+        """The same without torch.distributed, which saves the time of the AllGather."""
+        return self.fake(gpus, distributed=False, **behaviour)
+
     def write(self, name, content=""):
         path = self.home / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -79,7 +79,7 @@ def test_a_nightly_whose_backend_imports_but_cannot_start(machine):
 
 
 def test_mkl_fails_in_a_spawned_child_until_the_fix_is_applied(machine):
-    machine.fake(mkl=True)
+    machine.fake_untested(mkl=True)
 
     machine.doctor().says("spawn", "FAIL", "fails in a spawned child", "Set MKL_THREADING_LAYER=GNU")
     machine.doctor(MKL_THREADING_LAYER="GNU").says("spawn", "PASS")
@@ -90,6 +90,7 @@ def test_mkl_fails_in_a_spawned_child_until_the_fix_is_applied(machine):
     [
         ({"import": "libtorch_cuda.so: undefined symbol: ncclCommShrink"}, "pytorch", "older than the one"),
         ({"import": "something new"}, "pytorch", "ImportError: something new"),
+        ({"backend_aborts": True}, "nccl_backend", "died of signal 6"),
         ({"gpus": 0}, "gpus", "CUDA is not available"),
         ({"architectures": ["sm_37", "sm_50"]}, "gpus", "has code only for sm_37, sm_50"),
         ({"corruption": 1}, "all_gather", "delivered wrong values"),
@@ -102,8 +103,14 @@ def test_a_broken_installation(machine, behaviour, check, phrase):
     assert report.having("FAIL") == [check]
 
 
+def test_a_temporary_folder_that_is_gone_still_gives_a_report(machine):
+    report = machine.bare().doctor(TMPDIR=str(machine.home / "gone"))
+
+    report.says("python", "FAIL", "cannot make a folder", "Set TMPDIR")
+
+
 def test_ptx_for_an_older_gpu_will_do(machine):
-    machine.fake(architectures=["sm_50", "compute_50"]).doctor().says("gpus", "PASS")
+    machine.fake_untested(architectures=["sm_50", "compute_50"]).doctor().says("gpus", "PASS")
 
 
 def test_without_python_or_pytorch_the_rest_is_skipped_and_the_machine_still_checked(machine):
@@ -233,7 +240,14 @@ def test_the_probe_is_no_part_of_the_job_around_it(machine):
 
 @pytest.mark.parametrize(
     "flags",
-    [["--nproc-per-node", "0"], ["--nnodes", "-1"], ["--timeout", "soon"], ["--log", "-", "--python", "x"]],
+    [
+        ["--nproc-per-node", "0"],
+        ["--nnodes", "-1"],
+        ["--timeout", "soon"],
+        ["--log", "-", "--python", "x"],
+        ["--nnodes", "2", "--log", "-"],
+        *([flag, ""] for flag in ("--log", "--python", "--nnodes", "--nproc-per-node", "--timeout")),
+    ],
 )
 def test_bad_flags_are_refused(flags):
     result = subprocess.run([paths.CLI, "doctor", *flags], capture_output=True, text=True, input="")

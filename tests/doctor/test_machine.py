@@ -48,11 +48,11 @@ def srun(tasks, nodes=1, task=0):
     ],
 )
 def test_launcher(machine, gpus, env, status, phrase):
-    machine.fake(gpus).doctor(**env).says("launcher", status, phrase)
+    machine.fake_untested(gpus).doctor(**env).says("launcher", status, phrase)
 
 
 def test_flags_describe_a_job_that_has_not_been_launched(machine):
-    machine.fake().doctor("--nproc-per-node", "4").says(
+    machine.fake_untested().doctor("--nproc-per-node", "4").says(
         "launcher", "FAIL", "--nproc-per-node is 4, with 2 GPUs"
     )
 
@@ -63,7 +63,7 @@ def test_only_the_first_local_rank_uses_the_gpus(machine):
 
 
 def test_a_gpu_that_is_listed_twice(machine):
-    machine.fake().doctor(CUDA_VISIBLE_DEVICES="0,0").says("gpus", "FAIL", "listed twice")
+    machine.fake_untested().doctor(CUDA_VISIBLE_DEVICES="0,0").says("gpus", "FAIL", "listed twice")
     machine.doctor(CUDA_VISIBLE_DEVICES="1,0").says("gpus", "PASS")
 
 
@@ -202,7 +202,16 @@ def test_a_check_that_blocks_in_the_kernel_is_skipped_and_not_passed(machine):
     state.unlink()
     os.mkfifo(state)
 
-    machine.doctor("--timeout", "2s").says("infiniband", "SKIPPED", "did not finish within 2")
+    machine.doctor("--timeout", "1s").says("infiniband", "SKIPPED", "did not finish within 1")
+
+
+def test_an_nccl_conf_that_blocks_does_not_hold_up_doctor(machine):
+    os.mkfifo(machine.bare().home / ".nccl.conf")
+
+    report = machine.doctor("--timeout", "300ms")
+
+    report.says("settings", "SKIPPED", "did not finish")
+    report.says("all_gather", "SKIPPED", "settings could not be read")
 
 
 def test_locked_memory_matters_only_with_infiniband(machine):

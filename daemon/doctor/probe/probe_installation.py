@@ -101,6 +101,7 @@ def survey() -> None:
     if attempt(lambda: dist.is_nccl_available()):
         attempt(load, "torch.cuda.nccl")
         say("nccl_backend", attempt(lambda: dotted(torch.cuda.nccl.version())) or "")
+    say("backends_known")
     attempt(describe_loaded_nccl)
     describe_cuda(torch)
 

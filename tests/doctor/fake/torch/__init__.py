@@ -103,7 +103,7 @@ distributed = sys.modules["torch.distributed"] = ModuleType("torch.distributed")
 distributed.is_available = lambda: GIVEN.get("distributed", True)
 if distributed.is_available():
     distributed.is_initialized = lambda: False
-    distributed.is_nccl_available = lambda: True
+    distributed.is_nccl_available = os.abort if GIVEN.get("backend_aborts") else lambda: True
     distributed.init_process_group = init_process_group
     distributed.all_gather = all_gather
     distributed.destroy_process_group = lambda: None
