@@ -1,6 +1,6 @@
 #!/bin/sh
-# unshare --mount enter_old_glibc.sh SYSROOT SHARED COMMAND... runs the command where the only files are
-# that glibc's and those of the folder SHARED.
+# unshare --mount enter_old_glibc.sh SYSROOT SHARED COMMAND... runs the command in a root that has that glibc
+# and the folder SHARED.
 set -eu
 sysroot=$1 shared=$2
 shift 2
@@ -13,4 +13,9 @@ mount --bind -o ro "$sysroot/usr/bin" "$root/usr/bin"
 mount --rbind /proc "$root/proc"
 mount --rbind /dev "$root/dev"
 mount --bind "$shared" "$root$shared"
-exec unshare --root "$root" --wd "$shared" "$@"
+
+# As in a container, and unlike after chroot, /proc then names its files by their paths inside.
+mkdir "$root/old"
+pivot_root "$root" "$root/old"
+cd "$shared"
+exec "$@"
