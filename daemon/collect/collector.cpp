@@ -152,10 +152,16 @@ class Collector::State {
     if (static_cast<std::size_t>(count) >= kMostSilentConnections)
       return turn_away(socket, peer, too_many(kMostSilentConnections, "connections that have said nothing"));
     silent_.push_back({std::move(socket), peer, clock_now()});
-    when_readable(silent_.back().socket, [this, number = peer.connection] {
+    greet_when_readable(silent_.back());
+  }
+
+  void greet_when_readable(Silent& waiting) {
+    when_readable(waiting.socket, [this, number = waiting.peer.connection] {
       const auto silent =
           std::ranges::find(silent_, number, [](const Silent& each) { return each.peer.connection; });
-      if (silent != silent_.end() && greet(silent->socket, silent->peer)) silent_.erase(silent);
+      if (silent == silent_.end()) return;
+      if (!greet(silent->socket, silent->peer)) return greet_when_readable(*silent);
+      silent_.erase(silent);
     });
   }
 
@@ -236,14 +242,22 @@ class Collector::State {
       jobs_.remove(*process);
     } else {
       exit_notice.release();
-      Running& kept = running_.emplace(process->pid, std::move(running)).first->second;
-      when_readable(kept.exit_notice, [this, pid = process->pid, watched = std::weak_ptr(process)] {
-        const auto found = running_.find(pid);
-        if (found == running_.end() || found->second.process != watched.lock()) return;
-        found->second.process->exited_at = clock_now();
-        running_.erase(found);
-      });
+      await_exit(running_.emplace(process->pid, std::move(running)).first->second);
     }
+  }
+
+  void await_exit(Running& running) {
+    when_readable(running.exit_notice,
+                  [this, pid = running.process->pid, watched = std::weak_ptr(running.process)] {
+                    const auto found = running_.find(pid);
+                    if (found == running_.end() || found->second.process != watched.lock()) return;
+                    // Asio can hand an event of a descriptor that has just been closed to the next one that
+                    // it is given.
+                    if (!is_readable(found->second.exit_notice.native_handle()))
+                      return await_exit(found->second);
+                    found->second.process->exited_at = clock_now();
+                    running_.erase(found);
+                  });
   }
 
   bool is_backed_up(const Peer& peer) { return shares().of(peer.uid).closings.backlog() >= kMostUnclosed; }
