@@ -46,6 +46,9 @@ Guidance Member::observe(const Sight& sight) {
   const Time now = sight.snapshot.taken_at;
   trouble_.update(sight.job, sight.policy, sight.verdict, now);
   note_signs(sight);
+  // An incident from before the daemon restarted goes along, as one that it opened by itself would.
+  if (seat_->membership().ranks.empty() && stall_in(sight.incident) != nullptr && !apart_since_)
+    apart_since_ = now;
   if (!regroup(sight)) {
     keep_membership(sight.job);
     call_if_needed(sight);

@@ -13,6 +13,10 @@ bool warrants_action(const model::Incident& incident, model::Time now);
 // Ending a job ends its evidence, so the stacks of this node's ranks get time to arrive.
 bool awaits_stacks(const model::Incident& incident, model::Time now);
 
+inline bool is_under_way(const model::Action& action) {
+  return action.state == model::ActionState::pending || action.state == model::ActionState::running;
+}
+
 // Ranks that leave from now on may do so because of an action, and explain nothing.
 bool is_acted_on(const model::Incident& incident);
 

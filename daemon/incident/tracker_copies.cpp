@@ -81,6 +81,10 @@ void Tracker::resume(const std::string& job_key, Incident incident, Time now) {
   if (verdict.kind == Kind::waiting) {
     for (const int rank : verdict.culprits) remember(watch.history, rank, Sign::strong, now);
   }
+  if (verdict.kind == Kind::straggler) {
+    watch.straggling_since = incident.opened_at - lingering_of(incident);
+    watch.last_straggled_at = now;
+  }
   watch.last_confirmed_at = now;
   watch.severity_since = std::max(incident.opened_at, verdict.since);
   watch.latest_kind = verdict.kind;

@@ -98,7 +98,7 @@ class Daemon {
     take_snoozes_from_cluster();
     on_call_.after_tick(events);
     control_.after_tick(events);
-    responder_.after_tick(events);
+    if (!watchdog_.recovery().is_reading()) responder_.after_tick(events);
     dump_keeper_.after_tick(watchdog_.state(), events);
     reloader_.after_tick();
     service_manager_.ticked(watchdog_.state().snapshot.taken_at);
@@ -187,7 +187,7 @@ int run_daemon(const LoadSettings& load) {
   start_logging(settings.log_level);
 
   asio::io_context io;
-  DumpWriter writer(settings.dump_dir);
+  DumpWriter writer(settings.dump_dir, settings.node_name, settings.socket);
   Worker reader;
   int exit_code = EXIT_SUCCESS;
   try {

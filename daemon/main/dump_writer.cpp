@@ -14,6 +14,13 @@ constexpr std::size_t kMostUnstored = 256;
 
 }  // namespace
 
+std::future<std::vector<Leftover>> DumpWriter::read_leftovers() {
+  const auto promise = std::make_shared<std::promise<std::vector<Leftover>>>();
+  std::future<std::vector<Leftover>> leftovers = promise->get_future();
+  worker_.post([this, promise] { promise->set_value(main::read_leftovers(unfinished_)); });
+  return leftovers;
+}
+
 void DumpWriter::write(incident::IncidentPtr incident) {
   const std::lock_guard lock(mutex_);
   failed_.erase(incident->id);
@@ -46,7 +53,10 @@ void DumpWriter::prune(const incident::Pruning& pruning) {
   if (pruning_.exchange(true)) return;
   worker_.post([this, pruning] {
     try {
-      const int removed = incident::prune_dumps(dump_dir_, pruning);
+      // An incident whose job has not come back yet is open too.
+      incident::Pruning sparing = pruning;
+      for (const std::string& id : unfinished_.ids()) sparing.open_ids.insert(id);
+      const int removed = incident::prune_dumps(dump_dir_, sparing);
       if (removed > 0) spdlog::info("retention removed {} of the dumps in {}", removed, dump_dir_.string());
     } catch (const std::exception& error) {
       if (std::exchange(last_pruning_failure_, error.what()) != error.what()) {
@@ -70,7 +80,9 @@ void DumpWriter::store_newest(const std::string& id) {
   ++writes_;
   try {
     const std::string report = render::full_report(*newest, (dump_dir_ / id).string());
+    unfinished_.begin_write(*newest);
     incident::claim_dump(incident::store(dump_dir_, *newest, report), *newest);
+    unfinished_.end_write(*newest);
   } catch (const std::exception& error) {
     lock.lock();
     if (!waiting_.contains(id)) failed_[id] = newest;

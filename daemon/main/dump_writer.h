@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
@@ -10,6 +11,7 @@
 
 #include "daemon/incident/store_retention.h"
 #include "daemon/incident/tracker.h"
+#include "daemon/main/leftovers.h"
 #include "daemon/main/worker.h"
 
 namespace ncclwatch::main {
@@ -17,7 +19,11 @@ namespace ncclwatch::main {
 // Stores incidents on a thread of its own, so that a slow disk never holds up detection.
 class DumpWriter {
  public:
-  explicit DumpWriter(std::filesystem::path dump_dir) : dump_dir_(std::move(dump_dir)) {}
+  DumpWriter(std::filesystem::path dump_dir, const std::string& node, const std::filesystem::path& socket)
+      : dump_dir_(std::move(dump_dir)), unfinished_(dump_dir_, node, socket) {}
+
+  // Call it before the first write, and only once no earlier daemon can be running.
+  std::future<std::vector<Leftover>> read_leftovers();
 
   // Replaces a version of the same incident that is still waiting, or that could not be stored.
   void write(incident::IncidentPtr incident);
@@ -43,6 +49,7 @@ class DumpWriter {
   void count_failure(const std::string& id, const std::string& reason);
 
   std::filesystem::path dump_dir_;
+  incident::UnfinishedDumps unfinished_;
   std::atomic<std::uint64_t> writes_ = 0;
   std::atomic<std::uint64_t> failures_ = 0;
   std::atomic<bool> pruning_ = false;

@@ -99,6 +99,8 @@ void OnCall::after_tick(const std::vector<incident::Event>& events) {
     if (event.change != incident::Change::resolved) continue;
     state_.alerts.note_resolved(*event.incident, watchdog_.state().snapshot.taken_at);
   }
+  for (const incident::IncidentPtr& inherited : watchdog_.recovery().decided())
+    pusher_.inherit(*inherited, watchdog_.state().snapshot.taken_at);
   apply_snoozes();
   save_snoozes();
   pusher_.update(watchdog_.state());

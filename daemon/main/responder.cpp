@@ -238,7 +238,9 @@ std::vector<const model::Rank*> Responder::local_ranks(const model::Incident& in
   for (const model::Job& job : watchdog_.state().snapshot.jobs) {
     if (job.info.key != incident.job.key) continue;
     for (const model::Rank& rank : job.ranks) {
-      if (rank.node == settings_.node_name && !rank.exited_at) ranks.push_back(&rank);
+      // A rank that has not come back since the daemon restarted is listed, but not held.
+      const bool is_held = watchdog_.collector().pidfd_of(rank.pid) >= 0;
+      if (rank.node == settings_.node_name && !rank.exited_at && is_held) ranks.push_back(&rank);
     }
   }
   return ranks;

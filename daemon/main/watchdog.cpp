@@ -40,7 +40,8 @@ Watchdog::Watchdog(boost::asio::io_context& io, const settings::Settings& settin
     : settings_(settings),
       writer_(writer),
       collector_(io, settings.socket, settings.node_name),
-      monitor_({.procfs = settings.procfs, .sysfs = settings.sysfs, .unwinding = settings.unwind}) {
+      monitor_({.procfs = settings.procfs, .sysfs = settings.sysfs, .unwinding = settings.unwind}),
+      recovery_(settings, writer, tracker_) {
   state_.health.started_at = model::Time::clock::now();
   if (!settings.cluster.etcd.empty())
     cluster_ = std::make_unique<cluster::Cluster>(io, cluster_options(settings, cluster_worker_.emplace()));
@@ -50,6 +51,7 @@ std::vector<incident::Event> Watchdog::tick() {
   const model::Time now = model::Time::clock::now();
   take_snapshot(now);
   tracker_.begin_tick(state_.snapshot);
+  recovery_.begin_tick(state_.snapshot);
   std::optional<std::string> failure;
   for (std::size_t index = 0; index < state_.snapshot.jobs.size(); ++index) {
     model::Job& job = state_.snapshot.jobs[index];
@@ -98,6 +100,8 @@ void Watchdog::judge(model::Job& job, bool is_kept_for_cluster) {
   const model::Policy& policy = settings_.policy;
   const collect::CpuMeter meter = collector_.meter(job.info.uid);
   attach_evidence(job);
+  recovery_.add_dead_ranks(job);
+  if (recovery_.is_undecided(job)) return;
   std::optional<model::Verdict> verdict;
   if (!is_kept_for_cluster)
     verdict = diagnose::diagnose(job, policy, tracker_.history_of(job), snapshot.taken_at);
@@ -110,8 +114,9 @@ void Watchdog::judge(model::Job& job, bool is_kept_for_cluster) {
     const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
     if (!captures_.empty()) finish_captures(job, open ? std::optional(open->verdict) : std::nullopt);
   } else {
-    if (verdict && rations_.is_used_up(job.info.uid, snapshot.taken_at)) {
-      tracker_.postpone(snapshot, job, *verdict);
+    if (recovery_.is_premature(job, verdict) ||
+        (verdict && rations_.is_used_up(job.info.uid, snapshot.taken_at))) {
+      tracker_.postpone(snapshot, job, verdict.value_or(model::Verdict()));
     } else {
       const std::size_t earlier = tracker_.events().size();
       tracker_.update(snapshot, job, policy, verdict);

@@ -11,6 +11,7 @@
 #include "daemon/incident/tracker.h"
 #include "daemon/main/dump_writer.h"
 #include "daemon/main/incident_rations.h"
+#include "daemon/main/recovery.h"
 #include "daemon/main/worker.h"
 #include "daemon/serve/node_state.h"
 #include "daemon/settings/settings.h"
@@ -38,6 +39,7 @@ class Watchdog {
   // Null without etcd.
   cluster::Cluster* cluster() { return cluster_.get(); }
   const collect::Collector& collector() const { return collector_; }
+  const Recovery& recovery() const { return recovery_; }
   serve::OnCallState& on_call_state() { return state_.on_call; }
   const serve::NodeState& state() const { return state_; }
   const collect::Figures& figures() const { return collector_.figures(); }
@@ -62,6 +64,7 @@ class Watchdog {
   collect::Collector collector_;
   evidence::Monitor monitor_;
   incident::Tracker tracker_;
+  Recovery recovery_;  // After the collector, which refuses to start beside another daemon.
   IncidentRations rations_;
   std::optional<Worker> cluster_worker_;
   std::unique_ptr<cluster::Cluster> cluster_;

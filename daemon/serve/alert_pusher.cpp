@@ -32,6 +32,13 @@ AlertPusher::AlertPusher(boost::asio::io_context& io, settings::Alertmanager set
   }
 }
 
+void AlertPusher::inherit(const model::Incident& incident, model::Time now) {
+  // Another node of the job may lead it by now.
+  if (replicas_.empty() || incident.job_wide) return;
+  if (const std::optional<Alert> alert = alert_for(incident, now))
+    firing_.try_emplace(identity_of(*alert), Firing{.alert = *alert, .since = now});
+}
+
 void AlertPusher::update(const NodeState& state) {
   if (replicas_.empty()) return;
   const model::Time now = state.snapshot.taken_at;

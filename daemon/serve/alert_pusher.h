@@ -18,6 +18,9 @@ class AlertPusher {
   // Keeps `health` up to date. Throws std::runtime_error if the TLS files cannot be used.
   AlertPusher(boost::asio::io_context& io, settings::Alertmanager settings, PushHealth& health);
 
+  // An earlier daemon may have pushed its alert. The next update renews that, or resolves it.
+  void inherit(const model::Incident& incident, model::Time now);
+
   // After each tick.
   void update(const NodeState& state);
 

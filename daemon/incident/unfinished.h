@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "daemon/model/incident.h"
+
+namespace ncclwatch::incident {
+
+// The dumps that one daemon has not finished with, each noted by an empty file in the dump directory. A
+// daemon is known by its node and its socket, since several may share the directory. These block.
+class UnfinishedDumps {
+ public:
+  UnfinishedDumps(std::filesystem::path dump_dir, std::string node, const std::filesystem::path& socket);
+
+  // Before a version is stored, and after.
+  void begin_write(const model::Incident& incident) const;
+  void end_write(const model::Incident& incident) const;
+
+  // Oldest first.
+  std::vector<std::string> ids() const;
+
+  // Nothing if its first write was cut off; what that left is removed. Throws std::runtime_error for a dump
+  // that cannot be read or trusted, which is left as it is and not listed again.
+  std::optional<model::Incident> read(const std::string& id) const;
+
+ private:
+  std::filesystem::path note_for(const std::string& id) const { return dump_dir_ / (prefix_ + id); }
+  model::Incident read_trusted(const std::filesystem::path& folder) const;
+
+  std::filesystem::path dump_dir_;
+  std::string node_;
+  std::string prefix_;
+};
+
+}  // namespace ncclwatch::incident

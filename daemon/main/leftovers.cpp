@@ -1,0 +1,63 @@
+#include "daemon/main/leftovers.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "daemon/collect/greeting.h"
+#include "daemon/evidence/procfs.h"
+#include "daemon/model/shift.h"
+#include "daemon/model/text.h"
+
+namespace ncclwatch::main {
+namespace {
+
+using model::Time;
+
+// Otherwise its pid has been given out again.
+bool began_by(int pid, Time moment) {
+  if (moment < Time()) return false;  // Before this boot.
+  const auto stat = evidence::read_stat(evidence::process_directory("/proc", pid));
+  if (!stat) return true;
+  timespec uptime{};
+  clock_gettime(CLOCK_BOOTTIME, &uptime);
+  const model::Duration age =
+      std::chrono::seconds(uptime.tv_sec) + std::chrono::nanoseconds(uptime.tv_nsec) - stat->started;
+  return Time::clock::now() - age <= moment;
+}
+
+Leftover with_processes(model::Incident incident) {
+  // If the wall clock has been set back, its times must still not lie ahead.
+  model::shift_to_clock(incident,
+                        std::max(collect::current_wall_offset(), incident.captured_at - Time::clock::now()));
+  Leftover leftover{.incident = std::move(incident)};
+  for (const model::Rank& rank : leftover.incident.ranks) {
+    if (rank.exited_at) continue;
+    const actions::HeldProcess process(rank.pid);
+    if (began_by(rank.pid, leftover.incident.captured_at)) leftover.processes.emplace(rank.pid, process);
+  }
+  return leftover;
+}
+
+}  // namespace
+
+bool Leftover::runs(const model::Rank& rank) const {
+  const auto found = processes.find(rank.pid);
+  return found != processes.end() && !found->second.has_exited();
+}
+
+std::vector<Leftover> read_leftovers(const incident::UnfinishedDumps& dumps) {
+  std::vector<Leftover> leftovers;
+  for (const std::string& id : dumps.ids()) {
+    try {
+      if (auto incident = dumps.read(id)) leftovers.push_back(with_processes(std::move(*incident)));
+    } catch (const std::exception& error) {
+      spdlog::error("incident {} is not taken up: {}", model::printable(id), model::printable(error.what()));
+    }
+  }
+  std::ranges::reverse(leftovers);
+  return leftovers;
+}
+
+}  // namespace ncclwatch::main

@@ -1,0 +1,186 @@
+#include "daemon/main/recovery.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "daemon/incident/resumption.h"
+#include "daemon/main/announcement.h"
+#include "daemon/main/background.h"
+
+namespace ncclwatch::main {
+namespace {
+
+using namespace std::chrono_literals;
+using model::Incident;
+using model::Job;
+using model::Rank;
+
+// After it jobs are judged without their old incidents.
+constexpr model::Duration kPatienceWithDisk = 3s;
+// Agents try again every 0.5 s. After it a job is taken to be as whole as it will get.
+constexpr model::Duration kPatienceWithAgents = 2s;
+// After it a resumed job is judged with the evidence that there is.
+constexpr model::Duration kPatienceWithEvidence = 5s;
+
+// An agent connects again only once its process has called NCCL.
+bool are_agents_back(const Leftover& leftover, const Job& job) {
+  return std::ranges::all_of(leftover.incident.ranks, [&](const Rank& rank) {
+    return rank.communicators.empty() || incident::returned_rank(leftover.incident, rank, job) != nullptr ||
+           !leftover.runs(rank);
+  });
+}
+
+void add_rank(Job& job, const Rank& rank) {
+  job.ranks.insert(std::ranges::upper_bound(job.ranks, rank.rank, {}, &Rank::rank), rank);
+}
+
+}  // namespace
+
+Recovery::Recovery(const settings::Settings& settings, DumpWriter& writer, incident::Tracker& tracker)
+    : settings_(settings), writer_(writer), tracker_(tracker), reading_(writer.read_leftovers()) {}
+
+void Recovery::begin_tick(model::Snapshot& snapshot) {
+  now_ = snapshot.taken_at;
+  decided_.clear();
+  returning_jobs_.clear();
+  if (is_reading() && is_ready(reading_)) take_leftovers();
+  for (auto next = awaited_.begin(); next != awaited_.end();) {
+    next = decide(*next, snapshot) ? awaited_.erase(next) : std::next(next);
+  }
+  for (auto next = resumed_.begin(); next != resumed_.end();) {
+    const auto entry = next++;
+    const auto job =
+        std::ranges::find(snapshot.jobs, entry->first, [](const Job& each) { return each.info.key; });
+    if (job == snapshot.jobs.end()) {
+      resumed_.erase(entry);
+    } else {
+      complete(*job, entry->second);
+    }
+  }
+}
+
+void Recovery::take_leftovers() {
+  for (Leftover& leftover : reading_.get()) {
+    incident::cut_off_actions(leftover.incident, now_);
+    // This also mends whatever an interrupted write has left in its folder.
+    writer_.write(std::make_shared<const Incident>(leftover.incident));
+    if (!leftover.incident.resolved_at) awaited_.push_back({std::move(leftover)});
+  }
+}
+
+bool Recovery::decide(Awaited& awaited, const model::Snapshot& snapshot) {
+  Leftover& leftover = awaited.leftover;
+  const Incident& stored = leftover.incident;
+  const auto job =
+      std::ranges::find_if(snapshot.jobs, std::bind_front(incident::is_job_of, std::cref(stored)));
+  if (job == snapshot.jobs.end()) {
+    // A job that is stopped comes back when it is continued, however late.
+    if (std::ranges::any_of(stored.ranks, std::bind_front(&Leftover::runs, &leftover))) return false;
+    resolve(stored);
+    return true;
+  }
+
+  // Only if the disk answered late. The newer incident may have paged, so it is the one that stays.
+  const bool has_newer = tracker_.open_incident(job->info.key) != nullptr;
+  if (!awaited.job_seen_at) awaited.job_seen_at = now_;
+  if (!has_newer && !are_agents_back(leftover, *job) && now_ - *awaited.job_seen_at < kPatienceWithAgents) {
+    returning_jobs_.insert(job->info.key);
+    return false;
+  }
+
+  const bool stands = incident::still_stands(stored, *job, now_);
+  if (stands && !has_newer) {
+    resume(std::move(leftover), *job);
+    return true;
+  }
+  if (stands && !stored.actions.empty())
+    writer_.write(
+        tracker_.amend(job->info.key, [&stored](Incident& newer) { newer.actions = stored.actions; }));
+  resolve(stored);
+  return true;
+}
+
+void Recovery::resume(Leftover leftover, const Job& job) {
+  Incident& stored = leftover.incident;
+  spdlog::info("incident {} ({}) is taken up again", stored.id, model::name_of(stored.verdict.kind));
+  decided_.push_back(std::make_shared<const Incident>(stored));
+  Incident resumed = stored;
+  resumed.job.key = job.info.key;
+  tracker_.resume(job.info.key, std::move(resumed), now_);
+
+  // The collector takes a job that lacks a rank for one that spans nodes, and would name its alerts anew.
+  const bool keeps_shared_key = std::ssize(stored.ranks) >= stored.job.world_size;
+  resumed_.insert_or_assign(job.info.key,
+                            Resumed{std::move(leftover), keeps_shared_key, now_ + kPatienceWithEvidence});
+}
+
+void Recovery::resolve(Incident stored) {
+  decided_.push_back(std::make_shared<const Incident>(stored));
+  stored.state = model::IncidentState::resolved;
+  stored.resolved_at = now_;
+  const incident::Event event{incident::Change::resolved,
+                              std::make_shared<const Incident>(std::move(stored))};
+  writer_.write(event.incident);
+  spdlog::info("{}", announcement(event));
+}
+
+void Recovery::complete(Job& job, Resumed& resumed) const {
+  Incident& stored = resumed.leftover.incident;
+  // Without a launcher's name, the id is the pid of whichever rank came first.
+  job.info.id = stored.job.id;
+  job.info.world_size = std::max(job.info.world_size, stored.job.world_size);
+  if (resumed.keeps_shared_key) job.info.shared_key = stored.job.shared_key;
+
+  // What a missing rank last did is true only while the job stands still.
+  const bool is_over = !tracker_.open_incident(job.info.key);
+  std::erase_if(stored.ranks, [&](const Rank& rank) {
+    return model::find_rank(job.ranks, rank.rank) != nullptr ||
+           incident::returned_rank(stored, rank, job) != nullptr ||
+           (is_over && !rank.exited_at && !rank.communicators.empty());
+  });
+  for (Rank& rank : stored.ranks) {
+    if (rank.exited_at) continue;
+    rank.evidence.reset();
+    if (resumed.leftover.runs(rank)) {
+      add_rank(job, rank);
+    } else {
+      rank.exited_at = now_;
+    }
+  }
+}
+
+void Recovery::add_dead_ranks(Job& job) {
+  const auto found = resumed_.find(job.info.key);
+  if (found == resumed_.end()) return;
+  Resumed& resumed = found->second;
+  for (const Rank& rank : resumed.leftover.incident.ranks) {
+    if (rank.exited_at) add_rank(job, rank);
+  }
+  if (resumed.measuring_until && (now_ >= *resumed.measuring_until || is_measured(job)))
+    resumed.measuring_until.reset();
+}
+
+// With stacks, or the next version of the dump would lose those that it has.
+bool Recovery::is_measured(const Job& job) const {
+  const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
+  const bool needs_stacks = settings_.unwind && open && open->verdict.severity != model::Severity::info;
+  return std::ranges::all_of(job.ranks, [needs_stacks](const Rank& rank) {
+    return rank.exited_at || (rank.evidence && rank.evidence->window != model::Duration::zero() &&
+                              (!needs_stacks || !rank.evidence->stacks.empty()));
+  });
+}
+
+bool Recovery::is_undecided(const Job& job) const {
+  return (is_reading() && now_ - started_at_ < kPatienceWithDisk) || returning_jobs_.contains(job.info.key);
+}
+
+bool Recovery::is_premature(const Job& job, const std::optional<model::Verdict>& verdict) const {
+  if (has_ended(job)) return false;
+  if (const auto found = resumed_.find(job.info.key); found != resumed_.end())
+    return found->second.measuring_until.has_value();
+  // Trouble that began while no daemon ran.
+  return verdict && verdict->since < started_at_ && now_ - started_at_ < kPatienceWithAgents;
+}
+
+}  // namespace ncclwatch::main
