@@ -179,6 +179,17 @@ def test_a_job_that_recovers_while_the_hook_runs_is_not_killed(start_daemon, job
     assert [rank.poll() for rank in stuck.ranks] == [None, None]
 
 
+def test_a_job_that_the_hook_has_just_freed_is_not_killed(start_daemon, job, hook):
+    # The hook ends while the incident is still open.
+    freeing = hook(
+        'cd $HERE/job-*; touch released; until [ "$(cat marks | wc -w)" = 2 ]; do sleep 0.01; done 2>&-'
+    )
+    daemon = start_daemon(*QUICK, *KILL, "--actions.hook", freeing)
+    stuck = job(2, daemon.socket).play(STUCK + "; mark; block")
+    assert [state for state, _ in outcomes(daemon)] == ["done", "skipped"]
+    assert [rank.poll() for rank in stuck.ranks] == [None, None]
+
+
 @pytest.mark.parametrize(
     ("body", "detail"),
     [
