@@ -205,6 +205,7 @@ void Jobs::settle_identity(Job& job) {
     if (taken.contains(key)) key.clear();
   }
   job.info.key = key;
+  if (!first.placement.shared_attempt.empty()) origin = first.placement.shared_attempt;
   job.info.shared_key = fmt::format("{:016x}", stable_hash(fmt::format("{} {}", job.uid, origin)));
 
   // Under `srun torchrun` each launcher has a rank of Slurm's, and so has the batch script.

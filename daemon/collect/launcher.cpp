@@ -120,9 +120,13 @@ Placement placement_of(const Greeting& greeting) {
       .page_after = model::parse_duration(variables.text({"NCCLWATCH_PAGE_AFTER"})),
       .run_tag = variables.label({"NCCLWATCH_RUN"})};
   if (placement.rank && !meeting.empty()) {
-    placement.attempt =
-        fmt::format("{} {} {} {}", meeting, placement.job.world_size, placement.job.restart,
-                    variables.joined({"NCCLWATCH_JOB", "NCCLWATCH_RUN", "SLURM_JOB_ID", "RAY_JOB_ID"}));
+    const auto attempt_with = [&](const std::string& run_tag) {
+      return fmt::format("{} {} {} {}{}{}", meeting, placement.job.world_size, placement.job.restart,
+                         variables.joined({"NCCLWATCH_JOB"}), run_tag + '\0',
+                         variables.joined({"SLURM_JOB_ID", "RAY_JOB_ID"}));
+    };
+    placement.attempt = attempt_with(variables.text({"NCCLWATCH_RUN"}));
+    placement.shared_attempt = attempt_with("");
   }
   return placement;
 }

@@ -12,6 +12,8 @@ namespace ncclwatch::collect {
 struct Placement {
   // Equal for the workers of one attempt of one job. Empty if nothing but communicators can tell.
   std::string attempt;
+  // The same without the tag of `ncclwatch run`, which a job across nodes has anew on each.
+  std::string shared_attempt;
   std::optional<int> rank;
   std::optional<int> local_rank;
   model::JobInfo job;  // Without `key` and `uid`; `id` and `world_size` only where they are known.

@@ -175,3 +175,14 @@ def test_a_snooze_resolves_a_page_and_lifting_it_pages_again(start_daemon, job, 
     wait_for_statuses(webhook, "firing", "resolved")
     daemon.cli("snooze", "48211", "off").check_returncode()
     wait_for_statuses(webhook, "firing", "resolved", "firing")
+
+
+def test_a_job_under_ncclwatch_run_on_each_of_two_nodes_is_one_alert(start_daemon, job):
+    nodes = [start_daemon(*SHORT_TIMERS, name=name) for name in ("one", "two")]
+    own = {
+        rank: {"NCCLWATCH_SOCKET": str(nodes[rank // 2].socket), "NCCLWATCH_RUN": f"tag-{rank // 2}"}
+        for rank in range(4)
+    }
+    job(4, nodes[0].socket, env=NAMED, rank_env=own).play(STUCK)
+    alerts = [node.wait_for(lambda node=node: node.samples("ncclwatch_alert_info"))[0] for node in nodes]
+    assert alerts[0].labels["job_key"] == alerts[1].labels["job_key"]
