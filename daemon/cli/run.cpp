@@ -13,6 +13,7 @@
 #include "daemon/cli/output.h"
 #include "daemon/cli/private_daemon.h"
 #include "daemon/cli/reporter.h"
+#include "daemon/evidence/files.h"
 
 namespace ncclwatch::cli {
 namespace {
@@ -30,17 +31,25 @@ fs::path installed(const fs::path& relative) {
   return path;
 }
 
-// The agent goes last, so that a sanitizer or an allocator that must come first still does.
+// The agent goes last, so that a sanitizer or an allocator that must come first still does. It takes the
+// place of any other copy, such as the one from a site's task prolog.
 std::string preload_with(const std::string& agent) {
   if (agent.find_first_of(" :") != std::string::npos) {
     throw std::runtime_error("LD_PRELOAD cannot name " + agent + ", as its path has a space or a colon");
   }
   const char* variable = std::getenv("LD_PRELOAD");
-  std::string preload = variable == nullptr ? "" : variable;
-  std::string entries = ":" + preload + ":";
-  std::ranges::replace(entries, ' ', ':');
-  if (entries.find(":" + agent + ":") != std::string::npos) return preload;
-  return preload.empty() ? agent : preload + ":" + agent;
+  std::string given = variable == nullptr ? "" : variable;
+  std::string others;
+  bool has_other_agent = false;
+  bool has_this_agent = false;
+  for (const std::string_view library : evidence::split(given, " :")) {
+    if (fs::path(library).filename() == fs::path(agent).filename()) {
+      (library == agent ? has_this_agent : has_other_agent) = true;
+    } else {
+      others += fmt::format("{}:", library);
+    }
+  }
+  return has_this_agent && !has_other_agent ? given : others + agent;
 }
 
 std::string random_tag() {

@@ -32,10 +32,11 @@ spec:
         - name: train
           image: registry.example.com/training:latest
           # ncclwatch: a variable in `env` would replace the image's own LD_PRELOAD, so add to it here.
+          # The agent goes last, after any sanitizer or allocator that must come first.
           command:
             - sh
             - -c
-            - export LD_PRELOAD=/opt/ncclwatch/libncclwatch.so${LD_PRELOAD:+:$LD_PRELOAD}; exec "$@"
+            - export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}/opt/ncclwatch/libncclwatch.so; exec "$@"
             - sh
           args:
             - torchrun

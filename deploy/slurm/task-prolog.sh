@@ -12,14 +12,18 @@ IFS=': '
 preload=
 for library in ${LD_PRELOAD-}; do
   case $library in
-    "" | */libncclwatch.so) ;;
+    "" | libncclwatch.so | */libncclwatch.so) ;;
     *) preload=${preload:+$preload:}$library ;;
   esac
 done
 
-# The agent goes last, so that a sanitizer or an allocator that must come first still does.
-if complaint=$(NCCLWATCH_DISABLE=1 LD_PRELOAD=$agent /bin/sh -c : 2>&1) && [ -z "$complaint" ]; then
-  preload=${preload:+$preload:}$agent
+# The agent goes last, so that a sanitizer or an allocator that must come first still does. A shell may
+# complain of other things too, such as a locale that the image lacks.
+if complaint=$(NCCLWATCH_DISABLE=1 LD_PRELOAD=$agent /bin/sh -c : 2>&1); then
+  case $complaint in
+    *libncclwatch.so*) ;;
+    *) preload=${preload:+$preload:}$agent ;;
+  esac
 fi
 
 if [ -n "$preload" ]; then

@@ -62,6 +62,13 @@ def test_it_lints_and_fits_the_kubernetes_schemas(helm, values):
             kubernetes_validate.validate(one, OLDEST_KUBERNETES, strict=True)
 
 
+def test_the_example_adds_the_agent_after_the_images_own_preload():
+    *_, job = yaml.safe_load_all((DEPLOY / "helm/example-job.yaml").read_text())
+    command = [*job["spec"]["template"]["spec"]["containers"][0]["command"], "printenv", "LD_PRELOAD"]
+    printed = subprocess.check_output(command, env=os.environ | {"LD_PRELOAD": "libm.so.6"}, text=True)
+    assert printed == "libm.so.6:/opt/ncclwatch/libncclwatch.so\n"
+
+
 def test_the_daemon_takes_its_arguments_and_configuration(helm, tmp_path):
     objects = render(helm, EVERYTHING)
     config = tmp_path / "ncclwatch.yaml"

@@ -128,7 +128,13 @@ def test_a_hang_up_reaches_the_job_when_run_leads_the_session(user):
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [("", "AGENT"), ("libm.so.6", "libm.so.6:AGENT"), ("AGENT libm.so.6", "AGENT libm.so.6")],
+    [
+        ("", "AGENT"),
+        ("libm.so.6", "libm.so.6:AGENT"),
+        ("AGENT libm.so.6", "AGENT libm.so.6"),
+        ("/site/libncclwatch.so libm.so.6", "libm.so.6:AGENT"),
+        ("AGENT:/site/libncclwatch.so", "AGENT"),
+    ],
 )
 def test_it_adds_to_ld_preload(user, before, after):
     env = {"LD_PRELOAD": before.replace("AGENT", str(paths.AGENT))}

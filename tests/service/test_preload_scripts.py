@@ -32,12 +32,17 @@ def call(script, **env):
         ("", "{agent}"),
         ("libm.so.6 libdl.so.2", "libm.so.6:libdl.so.2:{agent}"),
         ("{agent}:libm.so.6", "libm.so.6:{agent}"),
+        ("libncclwatch.so /opt/libncclwatch.so", "{agent}"),
         ("/*:/a\\nb/$LIB/c.so", "/*:/a\\nb/$LIB/c.so:{agent}"),
     ],
 )
 def test_the_prolog_adds_the_agent_once_and_keeps_the_rest(scripts, agent, before, after):
     printed = call(scripts / "task-prolog.sh", LD_PRELOAD=before and before.format(agent=agent), PATH="/none")
     assert printed == f"export LD_PRELOAD={after.format(agent=agent)}\n"
+
+
+def test_the_prolog_adds_the_agent_where_the_shell_is_noisy(scripts, agent):
+    assert call(scripts / "task-prolog.sh", LD_DEBUG="statistics") == f"export LD_PRELOAD={agent}\n"
 
 
 def test_the_prolog_takes_out_an_agent_that_cannot_be_loaded(scripts, agent):
