@@ -24,7 +24,7 @@ set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${programs} DESTINATION ${root}bin)
 install(DIRECTORY ${CMAKE_BINARY_DIR}/share/ DESTINATION ${root}share)  # Man pages and completion.
 install(FILES LICENSE DESTINATION ${root}share/doc/ncclwatch)
-install(DIRECTORY docs/ DESTINATION ${root}share/doc/ncclwatch)
+install(DIRECTORY docs DESTINATION ${root}share/doc/ncclwatch)  # Alerts link to docs/runbook.md there.
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME service)
 install(FILES deploy/systemd/ncclwatch.service DESTINATION ${root}lib/systemd/system)

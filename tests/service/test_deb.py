@@ -110,8 +110,19 @@ def test_it_holds_what_an_admin_needs():
     assert set(modes.values()) == {"drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--"}
 
 
-def test_every_path_that_the_installation_page_names_is_in_it():
+@pytest.mark.parametrize(
+    "file",
+    [
+        "docs/install.md",
+        "docs/alerts.md",
+        "docs/service.md",
+        "docs/slurm.md",
+        "config/ncclwatch.yaml",
+        "deploy/prometheus/ncclwatch.rules.yml",
+    ],
+)
+def test_every_path_that_a_page_or_an_alert_names_is_in_it(file):
     listing = subprocess.check_output(["dpkg-deb", "--contents", package("*.deb")], text=True)
-    named = re.findall(r"/usr/(?:bin|lib|share)/[\w/.-]*\w", (paths.ROOT / "docs/install.md").read_text())
+    named = re.findall(r"/usr/(?:bin|lib|share)/[\w/.-]*\w", (paths.ROOT / file).read_text())
     assert named
     assert [path for path in named if f".{path}" not in listing] == []
