@@ -10,11 +10,11 @@ from pathlib import Path
 from harness import PATIENCE, Daemon, paths
 from harness.pytorch import PYTHON
 from scorecard.plan import Case
-from scorecard.trial import POLL, Outcome, Trial, dumps_of
+from scorecard.trial import AFTERMATH, POLL, Outcome, Trial, dumps_of
 from scorecard.waits import PAGE_AFTER
 
 TIMEOUT = 2 * PAGE_AFTER  # seconds; at the defaults it is ten times page_after
-LAST_DUMP_DUE = TIMEOUT + 15
+LAST_DUMP_DUE = TIMEOUT + 60  # on a busy machine the dumps come long after the timeout
 NAMED = re.compile(
     r"missing ranks: \{([\d, ]+)\}|Culprit rank (\d+)|missed FR dumps from ranks \(\{([\d, ]+)\}"
 )
@@ -38,7 +38,8 @@ class Contest:
 
 def findings_in(output: str) -> list[list[int]]:
     named = [re.findall(r"\d+", " ".join(map(" ".join, NAMED.findall(line)))) for line in output.splitlines()]
-    return [sorted(set(map(int, ranks))) for ranks in named if ranks]
+    distinct = dict.fromkeys(frozenset(map(int, ranks)) for ranks in named if ranks)
+    return [sorted(ranks) for ranks in distinct]
 
 
 def run_torchfrtrace(folder: Path, env: dict[str, str]) -> str:
@@ -68,8 +69,9 @@ def contest(case: Case, daemon: Daemon, folder: Path, torch_env: dict[str, str])
         trial.look(dumps_of(daemon))
 
     def is_done(rank: int) -> bool:
-        process = trial.job.ranks[rank]
-        return process.poll() is not None or "Finished writing Flight Recorder debug info" in process.output
+        dump = traces / f"rank_{rank}"
+        is_written = dump.exists() and time.time() - dump.stat().st_mtime > AFTERMATH
+        return is_written or trial.job.ranks[rank].poll() is not None
 
     fault_at = trial.outcome.fault_at or 0.0
     while not all(map(is_done, case.plan.ranks)) and time.time() < fault_at + LAST_DUMP_DUE:
