@@ -127,6 +127,15 @@ bool has_pattern_before(const Rank& rank, std::uint64_t launch) {
   return launch > 0 && period_of(fingerprints_through(rank, launch - 1)) != 0;
 }
 
+std::span<const Operation> expected_operations(const Rank& rank) {
+  std::vector<const Operation*> firsts;
+  for_each_launch(rank, [&firsts](std::span<const Operation> launch) { firsts.push_back(launch.data()); });
+  if (firsts.empty()) return {};
+  const std::size_t period = period_of(fingerprints_through(rank, firsts.back()->launch));
+  if (period == 0) return {};
+  return {firsts[firsts.size() - period], std::to_address(rank.operations.end())};
+}
+
 std::uint64_t fingerprint(std::span<const Operation> launch) {
   std::uint64_t sum = 0;
   for (const Operation& operation : launch) {

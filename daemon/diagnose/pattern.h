@@ -30,6 +30,9 @@ std::string explain(const Blame& blame);
 // Whether the launches before this one had begun to repeat.
 bool has_pattern_before(const Rank& rank, std::uint64_t launch);
 
+// The operations of its last period, which are also those that it would issue next; none without a pattern.
+std::span<const Operation> expected_operations(const Rank& rank);
+
 // Equal for launches that ask for the same things, in any order.
 std::uint64_t fingerprint(std::span<const Operation> launch);
 

@@ -4,6 +4,7 @@
 
 #include "daemon/diagnose/clock.h"
 #include "daemon/diagnose/host_wording.h"
+#include "daemon/diagnose/pattern.h"
 
 namespace ncclwatch::diagnose {
 namespace {
@@ -15,6 +16,24 @@ Kind kind_if_stuck(const Node& end) {
   const bool waits_for_gpu =
       end.rank->evidence && end.rank->evidence->waits_for_gpu && !is_stopped(*end.rank);
   return end.operation->graph_site != 0 && waits_for_gpu ? Kind::device_stuck : Kind::host_stuck;
+}
+
+bool answers(const Operation& own, const Operation& awaited) {
+  if (own.comm != awaited.comm || own.count != awaited.count) return false;
+  if (awaited.type == OpType::Send) return own.type == OpType::Recv;
+  return own.type == (awaited.type == OpType::Recv ? OpType::Send : awaited.type);
+}
+
+// A rank can owe several calls, and the longest wait need not be for the one that it would make next.
+const Operation& first_owed(const WaitGraph& graph, const Node& end) {
+  if (end.kind != NodeKind::host || end.waiters.size() < 2) return *end.operation;
+  for (const Operation& own : expected_operations(*end.rank)) {
+    for (const Edge& waiter : end.waiters) {
+      const Node& meeting = graph[waiter.to];
+      if (is_meeting(meeting) && answers(own, *meeting.operation)) return *meeting.operation;
+    }
+  }
+  return *end.operation;
 }
 
 void word_waiting(const Inquiry& inquiry, const std::vector<Awaited>& group, Verdict& verdict) {
@@ -66,13 +85,16 @@ Finding verdict_for(const Inquiry& inquiry, std::vector<Awaited> group) {
     ranks.push_back(each.rank->rank);
   }
   const Awaited& first = group.front();
+  const Operation& owed = first_owed(inquiry.graph, inquiry.graph[first.id]);
   if (first.kind == Kind::waiting) {
     Finding verdict = lately_moving(inquiry, ends, ascending(ranks));
+    verdict.operation = owed;
     word_waiting(inquiry, group, verdict);
     return verdict;
   }
   Finding verdict = verdict_on(inquiry, ends, first.kind, first.severity, first.since);
   verdict.culprits = ascending(ranks);
+  verdict.operation = owed;
   if (first.kind == Kind::device_stuck) {
     word_device(*first.rank, verdict);
   } else {

@@ -162,6 +162,18 @@ TEST(RankGone, IsNotAWaiterThatDiesWhileAnotherRankIsStillAwaited) {
             "critical host_stuck 2");
 }
 
+TEST(HostStuck, OfTwoCallsThatARankOwesItsNextIsNamed) {
+  const std::string warm =
+      "0: 4x AllGather 8 f32 on=1; AllReduce 8 f32 on=2; sync\n"
+      "1: 4x AllGather 8 f32 on=1; sync\n2: 4x AllReduce 8 f32 on=2; sync\n";
+  for (const char* waits : {"1: sleep 1s; AllGather 8 f32 on=1\n2: AllReduce 8 f32 on=2",
+                            "1: AllGather 8 f32 on=1\n2: sleep 1s; AllReduce 8 f32 on=2"}) {
+    const Verdict verdict = *Scene(3, warm + waits, {{0, 1}, {0, 2}}).verdict_after(61s);
+    EXPECT_EQ(describe(*verdict.operation), "AllGather #5 (8 x f32)");
+    EXPECT_THAT(verdict.summary, HasSubstr("rank 0 has not called AllGather"));
+  }
+}
+
 TEST(RankGone, RanksThatLeaveTogetherMustAlsoLeaveAlike) {
   Scene scene(3, kWarm + "2: exit\n1: sleep 100ms; exit\n0: AllReduce 1024 f32");
   scene.job.ranks[1].evidence = scene.job.ranks[2].evidence = {.exit = ExitEvidence{.signal = 9}};
