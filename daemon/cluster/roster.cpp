@@ -53,11 +53,10 @@ void Roster::unseat(const std::string& node, model::Time since) {
   remember_lost({node, std::move(member.ranks), state, since});
 }
 
-void Roster::remember_lost(AbsentNode node) {
+void Roster::remember_lost(const AbsentNode& node) {
   if (members_.contains(node.node)) return;
   census_.reset();
-  const std::string name = node.node;
-  lost_.try_emplace(name, std::move(node));
+  lost_.try_emplace(node.node, node);
 }
 
 }  // namespace ncclwatch::cluster

@@ -27,7 +27,7 @@ class Roster {
   // Its key is gone. `since` is when it was probably last alive.
   void unseat(const std::string& node, model::Time since);
   // Unless it is a member, or known to be lost.
-  void remember_lost(model::AbsentNode node);
+  void remember_lost(const model::AbsentNode& node);
 
  private:
   Members members_;

@@ -109,21 +109,23 @@ void Watchdog::judge(model::Job& job, bool is_kept_for_cluster) {
   cluster::Guidance guidance;
   if (cluster_)
     guidance = cluster_->observe({snapshot, job, policy, verdict, tracker_.open_incident(job.info.key)});
-  if (guidance.is_job_wide) {
-    tracker_.mirror(snapshot, job, policy, verdict, guidance.incident.get());
-    const incident::IncidentPtr open = tracker_.open_incident(job.info.key);
-    if (!captures_.empty()) finish_captures(job, open ? std::optional(open->verdict) : std::nullopt);
+  const model::Incident* leaders = guidance.incident.get();
+  const bool is_open_job_wide = leaders != nullptr && !leaders->resolved_at;
+  const std::size_t earlier = tracker_.events().size();
+  if ((is_open_job_wide || verdict) && rations_.is_used_up(job.info.uid, snapshot.taken_at)) {
+    tracker_.postpone(snapshot, job, is_open_job_wide ? leaders->verdict : *verdict);
+  } else if (guidance.is_job_wide) {
+    tracker_.mirror(snapshot, job, policy, verdict, leaders);
+  } else if (recovery_.is_premature(job, verdict)) {
+    tracker_.postpone(snapshot, job, verdict.value_or(model::Verdict()));
   } else {
-    if (recovery_.is_premature(job, verdict) ||
-        (verdict && rations_.is_used_up(job.info.uid, snapshot.taken_at))) {
-      tracker_.postpone(snapshot, job, verdict.value_or(model::Verdict()));
-    } else {
-      const std::size_t earlier = tracker_.events().size();
-      tracker_.update(snapshot, job, policy, verdict);
-      rations_.charge(std::span(tracker_.events()).subspan(earlier), snapshot.taken_at);
-    }
-    finish_captures(job, verdict);
+    tracker_.update(snapshot, job, policy, verdict);
   }
+  rations_.charge(std::span(tracker_.events()).subspan(earlier), snapshot.taken_at);
+
+  if (captures_.empty()) return;
+  if (guidance.is_job_wide) verdict = is_open_job_wide ? std::optional(leaders->verdict) : std::nullopt;
+  finish_captures(job, verdict);
 }
 
 void Watchdog::attach_evidence(model::Job& job) {
