@@ -70,7 +70,8 @@ std::map<std::string, std::string> parse_labels(std::string_view text) {
 
 std::string format_labels(const std::map<std::string, std::string>& labels) {
   std::string text;
-  for (const auto& [name, value] : labels) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, value);
+  for (const auto& [name, value] : labels)
+    text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, value);
   return text;
 }
 
