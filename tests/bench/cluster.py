@@ -7,7 +7,7 @@ import subprocess
 from harness import paths
 from harness.etcd import Etcd
 
-CYCLES = 3
+CYCLES = 4  # etcd's file takes three to grow to what it holds between compactions
 
 
 def play(etcd, nodes, page_after, *phases):
