@@ -30,9 +30,8 @@ struct Ruling {
   std::optional<model::Time> held_up_since;
   std::vector<int> focus;
   model::Duration longest_recovered_wait{};
-  bool goes_on = false;        // Another round is needed.
-  bool unsettled = false;      // And soon, since it decides something.
-  bool has_leftovers = false;  // Some nodes still answer for an earlier run.
+  bool goes_on = false;    // Another round is needed.
+  bool unsettled = false;  // And soon, since it decides something.
   std::vector<std::string> refusals;
 };
 
@@ -52,7 +51,6 @@ class Judge {
   void take_over(Merged& merged);
   void weigh_absences(Merged& merged, std::optional<model::Time> held_up_since);
   model::History history_for(const Merged& merged) const;
-  bool awaits_nodes(const Merged& merged, const model::Policy& policy) const;
   bool refocus(const model::Job& job, const std::optional<model::Verdict>& verdict);
   std::optional<model::Incident> track(Merged merged, const Round& round,
                                        const std::optional<model::Verdict>& verdict);
@@ -61,7 +59,6 @@ class Judge {
   incident::Tracker tracker_;
   std::optional<model::Incident> inherited_;
   model::Duration inherited_wait_;
-  std::optional<model::Time> first_round_at_;
   std::optional<model::Time> last_excused_at_;  // The job's wait was last known to be healthy.
   std::set<std::string> last_seen_working_;     // Absent nodes.
   std::map<std::string, model::Time> silent_since_;

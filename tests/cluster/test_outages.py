@@ -44,36 +44,6 @@ def test_the_leader_is_killed_mid_incident(etcd, start_node, spread, culprit_is_
     assert pages(nodes) == {first["id"]}
 
 
-def absences_after(nodes):
-    copies = wait_for_copies(nodes, lambda each: each["absent"] and each["absent"][0]["state"] != "silent")
-    return [(node["node"], node["state"]) for node in copies[0]["absent"]]
-
-
-def test_a_leader_that_is_stopped_in_a_long_wait_is_not_taken_for_dead(etcd, start_node, spread):
-    nodes = [start_node(name, etcd.url) for name in "ab"]
-    job = spread(nodes, 1, TRAINING)
-    job.wait_for_marks(2)
-    leader = wait_for_leader(nodes)
-    hang(job, nodes.index(leader))
-    wait_for_copies(nodes, is_page)
-    leader.process.terminate()
-    assert absences_after([node for node in nodes if node is not leader]) == [(leader.name, "unwatched")]
-
-
-def test_the_first_node_back_after_an_outage_does_not_take_the_others_for_dead(etcd, start_node, spread):
-    with contextlib.closing(Cable(etcd.port)) as first, contextlib.closing(Cable(etcd.port)) as second:
-        nodes = [start_node("a", first.url), start_node("b", second.url)]
-        job = spread(nodes, 1, TRAINING)
-        job.wait_for_marks(2)
-        hang(job, 1)
-        wait_for_copies(nodes, is_hang)
-        first.cut()
-        second.cut()
-        wait_for(lambda: not etcd.stored_keys(), "the leases to expire")
-        first.mend()
-        assert absences_after(nodes[:1]) == [("b", "unwatched")]
-
-
 def test_etcd_restarts_mid_incident(etcd, start_node, spread):
     nodes = [start_node(name, etcd.url, timers=SLOW_PAGE) for name in "ab"]
     job = spread(nodes, 1, TRAINING)
