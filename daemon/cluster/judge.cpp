@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "daemon/cluster/abridge.h"
+#include "daemon/cluster/runs.h"
 #include "daemon/cluster/trouble.h"
 #include "daemon/diagnose/diagnose.h"
 
@@ -19,6 +20,7 @@ struct Judge::Merged {
   int nodes = 0;
   bool troubled = false;
   bool measuring = false;
+  bool has_leftovers = false;
   std::vector<LastSigns> signs;
   std::optional<Verdict> mismatch;
   std::optional<Incident> offered;  // The gravest of those that nodes opened by themselves.
@@ -39,6 +41,13 @@ bool is_graver(const Incident& one, const Incident& other) {
 bool holds_any(const AbsentNode& node, const std::vector<int>& ranks) {
   return std::ranges::any_of(node.ranks,
                              [&ranks](int rank) { return std::ranges::binary_search(ranks, rank); });
+}
+
+// A job that was known to wait for work did not stop because of a node that went only afterwards.
+bool is_explained_by_work(const AbsentNode& node, const Incident& open) {
+  return open.verdict.kind == Kind::waiting &&
+         (holds_any(node, open.verdict.culprits) ||
+          std::ranges::find(open.absent, node.node, &AbsentNode::node) == open.absent.end());
 }
 
 bool has_ended_everywhere(const Job& job) {
@@ -78,7 +87,12 @@ Judge::Judge(std::string node, std::string id_suffix, const Bulletin& inherited)
     : node_(std::move(node)),
       tracker_(std::move(id_suffix)),
       inherited_(inherited.incident),
-      inherited_wait_(inherited.longest_recovered_wait) {}
+      inherited_wait_(inherited.longest_recovered_wait) {
+  if (!inherited_) return;
+  for (const AbsentNode& absent : inherited_->absent) {
+    if (absent.state == Absence::unwatched) last_seen_working_.insert(absent.node);
+  }
+}
 
 Judge::Merged Judge::merge(const Round& round) {
   Merged merged{.job = {.info = round.job, .absent = round.lost},
@@ -98,6 +112,7 @@ Judge::Merged Judge::merge(const Round& round) {
     }
     merged.job.absent.push_back({node, reply.ranks, Absence::silent, round.asked_at});
   }
+  merged.has_leftovers = drop_leftovers(merged.job);
   // Of two with one number, the one that has exited is left from an earlier run.
   std::vector<Rank>& ranks = merged.job.ranks;
   std::ranges::sort(ranks, {},
@@ -109,12 +124,14 @@ Judge::Merged Judge::merge(const Round& round) {
 Ruling Judge::rule(const Round& round) {
   Merged merged = merge(round);
   const std::string& key = round.job.key;
-  Ruling ruling{.goes_on = true, .refusals = std::move(merged.refusals)};
+  Ruling ruling{
+      .goes_on = true, .has_leftovers = merged.has_leftovers, .refusals = std::move(merged.refusals)};
   if (merged.job.ranks.empty()) {
     const incident::IncidentPtr open = tracker_.open_incident(key);
     ruling.incident = open ? abridged(*open) : inherited_;
     return ruling;
   }
+  first_round_at_ = first_round_at_.value_or(merged.now);
   take_over(merged);
   ruling.held_up_since = diagnose::evidence_wanted_since(merged.job, round.policy, merged.now);
   weigh_absences(merged, ruling.held_up_since);
@@ -122,6 +139,8 @@ Ruling Judge::rule(const Round& round) {
   const History history = history_for(merged);
   ruling.longest_recovered_wait = history.longest_recovered_wait;
   std::optional<Verdict> verdict = diagnose::diagnose(merged.job, round.policy, history, merged.now);
+  if (verdict && verdict->kind == Kind::unknown && awaits_nodes(merged, round.policy))
+    verdict->severity = std::min(verdict->severity, Severity::warning);
   const bool has_ended = has_ended_everywhere(merged.job);
   if (merged.mismatch && !(verdict && verdict->proven) &&
       (has_ended || merged.now - merged.mismatch->since >= kWaitForOtherSides)) {
@@ -147,7 +166,11 @@ void Judge::take_over(Merged& merged) {
   JobInfo& info = merged.job.info;
   for (const std::optional<Incident>& other : {std::exchange(inherited_, std::nullopt), merged.offered}) {
     const incident::IncidentPtr open = tracker_.open_incident(info.key);
-    if (other && (!open || is_graver(*other, *open))) tracker_.resume(info.key, *other, merged.now);
+    if (!other || (open && !is_graver(*other, *open))) continue;
+    tracker_.resume(info.key, *other, merged.now);
+    // Its clock began at the last excuse, of which nothing else has come along.
+    if (other->verdict.kind == Kind::unknown)
+      last_excused_at_ = std::max(last_excused_at_, std::optional(other->verdict.since));
   }
   const incident::IncidentPtr open = tracker_.open_incident(info.key);
   if (!open) return;
@@ -163,10 +186,8 @@ void Judge::weigh_absences(Merged& merged, std::optional<Time> held_up_since) {
   std::set<std::string> working;
   std::map<std::string, Time> silent_since;
   for (AbsentNode& node : merged.job.absent) {
-    if (last_seen_working_.contains(node.node) ||
-        (open && open->verdict.kind == Kind::waiting && holds_any(node, open->verdict.culprits))) {
+    if (last_seen_working_.contains(node.node) || (open && is_explained_by_work(node, *open)))
       working.insert(node.node);
-    }
     if (node.state == Absence::silent) {
       node.since = silent_since[node.node] = silent_since_.try_emplace(node.node, node.since).first->second;
     } else if (working.contains(node.node) || held_up_since.value_or(Time::max()) > node.since) {
@@ -182,19 +203,31 @@ History Judge::history_for(const Merged& merged) const {
   history.longest_recovered_wait = std::max(history.longest_recovered_wait, inherited_wait_);
   std::map<int, LastSigns> signs;
   for (const LastSigns& known : history.signs) signs[known.rank] = known;
-  for (const LastSigns& told : merged.signs) {
+  const auto add = [&signs](const LastSigns& told) {
     const LastSigns& known = signs[told.rank];
     signs[told.rank] = {told.rank, std::max(known.any_at, told.any_at),
                         std::max(known.strong_at, told.strong_at)};
-  }
-  // If the rank that was at work drops out of sight, the time before does not count against it.
+  };
+  std::ranges::for_each(merged.signs, add);
+  // If the rank that was at work drops out of sight, the time before does not count against it. A culprit in
+  // sight answers for itself: its own `waiting` would otherwise excuse it for ever.
   if (last_excused_at_ && std::ssize(merged.job.ranks) < merged.job.info.world_size) {
-    for (const Rank& rank : merged.job.ranks)
-      signs.try_emplace(rank.rank, LastSigns{rank.rank, last_excused_at_, last_excused_at_});
+    const incident::IncidentPtr open = tracker_.open_incident(merged.job.info.key);
+    for (const Rank& rank : merged.job.ranks) {
+      if (!open || !std::ranges::binary_search(open->verdict.culprits, rank.rank))
+        add({rank.rank, last_excused_at_, last_excused_at_});
+    }
   }
   history.signs.clear();
   for (const auto& [rank, each] : signs) history.signs.push_back(each);
   return history;
+}
+
+// Daemons that start or regroup come one by one, and a wait that is already long may be for work on the next.
+bool Judge::awaits_nodes(const Merged& merged, const Policy& policy) const {
+  const std::vector<AbsentNode>& absent = merged.job.absent;
+  return merged.now - *first_round_at_ < page_after_for(policy, merged.job.info.page_after) &&
+         std::ranges::find(absent, Absence::lost, &AbsentNode::state) == absent.end();
 }
 
 // Whether the verdict must wait for full reports: in a large job the others are too short to show a pattern.

@@ -30,8 +30,9 @@ struct Ruling {
   std::optional<model::Time> held_up_since;
   std::vector<int> focus;
   model::Duration longest_recovered_wait{};
-  bool goes_on = false;    // Another round is needed.
-  bool unsettled = false;  // And soon, since it decides something.
+  bool goes_on = false;        // Another round is needed.
+  bool unsettled = false;      // And soon, since it decides something.
+  bool has_leftovers = false;  // Some nodes still answer for an earlier run.
   std::vector<std::string> refusals;
 };
 
@@ -51,6 +52,7 @@ class Judge {
   void take_over(Merged& merged);
   void weigh_absences(Merged& merged, std::optional<model::Time> held_up_since);
   model::History history_for(const Merged& merged) const;
+  bool awaits_nodes(const Merged& merged, const model::Policy& policy) const;
   bool refocus(const model::Job& job, const std::optional<model::Verdict>& verdict);
   std::optional<model::Incident> track(Merged merged, const Round& round,
                                        const std::optional<model::Verdict>& verdict);
@@ -59,6 +61,7 @@ class Judge {
   incident::Tracker tracker_;
   std::optional<model::Incident> inherited_;
   model::Duration inherited_wait_;
+  std::optional<model::Time> first_round_at_;
   std::optional<model::Time> last_excused_at_;  // The job's wait was last known to be healthy.
   std::set<std::string> last_seen_working_;     // Absent nodes.
   std::map<std::string, model::Time> silent_since_;

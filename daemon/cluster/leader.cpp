@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "daemon/cluster/runs.h"
 #include "daemon/model/text.h"
 
 namespace ncclwatch::cluster {
@@ -32,21 +33,11 @@ Duration shortest_gap(const Bulletin& bulletin) {
 
 }  // namespace
 
-const Communicator* world_of(const Job& job) {
-  for (const Rank& rank : job.ranks) {
-    for (const Communicator& view : rank.communicators) {
-      const bool was_made = view.state != CommState::creating && view.state != CommState::failed;
-      if (view.size == job.info.world_size && was_made) return &view;
-    }
-  }
-  return nullptr;
-}
-
-Leader::Leader(Session& session, Keys keys, Revision term, Revision before, Bulletin bulletin)
+Leader::Leader(Session& session, Keys keys, Revision term, std::vector<Revision> before, Bulletin bulletin)
     : session_(session),
       keys_(std::move(keys)),
       term_(term),
-      before_(before),
+      before_(std::move(before)),
       bulletin_(std::move(bulletin)),
       // Two jobs may have one name, and two leaders know nothing of each other's incidents.
       judge_(std::make_shared<Judge>(session.options().node, fmt::format(".{:06x}", session.random() >> 40U),
@@ -83,8 +74,8 @@ void Leader::follow_nodes(Time now) {
   round_.reset();
   if (!reads_.is_due(now)) return;
   reading_ = session_.etcd().read(
-      keys_.members(), before_,
-      std::bind_front(before_ != 0 ? &Leader::take_earlier_members : &Leader::take_members, this));
+      keys_.members(), before_.empty() ? 0 : before_.back(),
+      std::bind_front(before_.empty() ? &Leader::take_members : &Leader::take_earlier_members, this));
 }
 
 // The nodes that went down with the previous leader. If etcd has compacted that revision, they stay nameless.
@@ -92,7 +83,7 @@ void Leader::take_earlier_members(const Answer& answer) {
   const std::optional<Snooze> latest = bulletin_.snooze;
   for (const Entry& entry : answer.entries) take_member(entry);
   bulletin_.snooze = latest;
-  before_ = 0;
+  before_.pop_back();
   reading_.reset();
 }
 
@@ -104,7 +95,10 @@ void Leader::take_members(const Answer& answer) {
     take_member(entry);
     gone.erase(entry.key.substr(keys_.members().size()));
   }
-  for (const auto& [node, member] : gone) roster_.unseat(node, last_alive());
+  // Daemons are stopped in batches, and the notices that fell between two reads are not seen.
+  const bool has_notice = std::ranges::any_of(
+      gone, [](const auto& member) { return member.second.presence != Presence::staying; });
+  for (const auto& [node, member] : gone) unseat(node, has_notice);
   reading_ =
       session_.etcd().watch(keys_.nodes(), answer.revision, std::bind_front(&Leader::take_changes, this));
 }
@@ -129,7 +123,7 @@ void Leader::take_member(const Entry& entry) {
   const auto known = roster_.members().find(node);
   const Membership before = known != roster_.members().end() ? known->second : Membership();
   if (entry.deleted) {
-    roster_.unseat(node, last_alive());
+    unseat(node, false);
     if (round_) round_->replies.erase(node);
     if (bulletin_.inquiring) urgent_rounds_ = std::max(urgent_rounds_, 1);
     if (before.presence == Presence::staying && !before.ended)
@@ -152,8 +146,12 @@ void Leader::take_member(const Entry& entry) {
 
 // A lease expires between two thirds of its length and its whole length after its node died. The rest is
 // the time that the job may take to run into the gap.
-Time Leader::last_alive() const {
-  return Time::clock::now() - Duration(session_.options().lease) / 2;
+void Leader::unseat(const std::string& node, bool may_have_given_notice) {
+  const Time now = Time::clock::now();
+  // After an outage the others' leases have expired too, and they come back one by one.
+  const bool is_telling = !may_have_given_notice && !session_.was_lately_cut_off(now);
+  roster_.unseat(node, now - Duration(session_.options().lease) / 2,
+                 is_telling ? Absence::lost : Absence::unwatched);
 }
 
 void Leader::review_roster(const Sight& sight) {
@@ -170,7 +168,15 @@ void Leader::review_roster(const Sight& sight) {
   set(bulletin_.incomplete,
       has_lasted(incomplete_since_, lacks_ranks && world_of(sight.job) != nullptr, kWaitForMembers));
   const bool has_ended = has_lasted(ended_since_, census.ended, lacks_ranks ? kWaitForLatecomers : 0s);
-  set(bulletin_.over, has_ended && !bulletin_.inquiring && urgent_rounds_ == 0);
+  has_leftovers_ = has_leftovers_ &&
+                   std::ranges::any_of(roster_.members(), [](const auto& each) { return each.second.ended; });
+  set(bulletin_.over, has_leftovers_ || (has_ended && !bulletin_.inquiring && urgent_rounds_ == 0));
+
+  // To a node that joins later, an old bulletin would make it seem to go on.
+  if (auto& snooze = bulletin_.snooze; snooze && snooze->until && *snooze->until <= now) {
+    snooze->until.reset();
+    is_unwritten_ = true;
+  }
 
   // The members need its order of magnitude, to spread their first calls.
   const int nodes = static_cast<int>(roster_.members().size());
@@ -211,6 +217,7 @@ void Leader::take_ruling(Ruling ruling, const Sight& sight) {
   const Time now = ruled_at_ = sight.snapshot.taken_at;
   for (const std::string& refusal : ruling.refusals) session_.refuse(refusal);
   is_unwritten_ = true;
+  has_leftovers_ = ruling.has_leftovers;
   bulletin_.judged = bulletin_.round;
   bulletin_.inquiring = ruling.goes_on;
   bulletin_.focus = std::move(ruling.focus);

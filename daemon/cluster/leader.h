@@ -17,14 +17,11 @@ struct Sight {
   incident::IncidentPtr incident;                // Its open one, or null.
 };
 
-// The communicator of all the job's ranks, once they have all joined it. Null if there is none.
-const model::Communicator* world_of(const model::Job& job);
-
 // The node that holds a job's leader key: it keeps the roster, holds rounds, and writes the bulletin.
 class Leader {
  public:
-  // `term` is the revision that created the key. `before` is one at which the previous leader was alive.
-  Leader(Session& session, Keys keys, Revision term, Revision before, Bulletin bulletin);
+  // `term` is the revision that created the key. `before` has some of the previous leader's, latest first.
+  Leader(Session& session, Keys keys, Revision term, std::vector<Revision> before, Bulletin bulletin);
 
   void tick(const Sight& sight);
 
@@ -37,7 +34,7 @@ class Leader {
   void take_members(const Answer& answer);
   void take_changes(const Answer& answer);
   void take_member(const Entry& entry);
-  model::Time last_alive() const;
+  void unseat(const std::string& node, bool may_have_given_notice);
 
   void review_roster(const Sight& sight);
   void open_round(const Sight& sight);
@@ -48,7 +45,7 @@ class Leader {
   Session& session_;
   Keys keys_;
   Revision term_;
-  Revision before_;
+  std::vector<Revision> before_;
   Bulletin bulletin_;
   Roster roster_;
   std::shared_ptr<Judge> judge_;
@@ -61,6 +58,7 @@ class Leader {
   bool is_unwritten_ = false;
   Attempts writes_;
 
+  bool has_leftovers_ = false;
   bool is_called_ = false;
   int urgent_rounds_ = 0;
   std::optional<Round> round_;

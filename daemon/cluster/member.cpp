@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "daemon/cluster/abridge.h"
+#include "daemon/cluster/runs.h"
 #include "daemon/diagnose/activity.h"
 
 namespace ncclwatch::cluster {
@@ -19,6 +20,8 @@ constexpr Duration kLongestMeasuring = 2s;
 constexpr Duration kPatienceWithLeader = 15s;
 // For ranks that have exited here, and that others may be waiting for.
 constexpr Duration kLongestApartAfterEnd = 10min;
+// More than a bulletin takes to arrive.
+constexpr Duration kSnoozeError = 10s;
 
 bool lacks_evidence(const Rank& rank) {
   return !rank.exited_at && (!rank.evidence || rank.evidence->window == Duration::zero());
@@ -101,18 +104,23 @@ void Member::hear(const Bulletin& bulletin) {
     incident_.reset();
   }
 
-  if (!bulletin.snooze) return;
+  if (bulletin.snooze) hear_snooze(*bulletin.snooze, now);
+}
+
+void Member::hear_snooze(const Snooze& told, Time now) {
   std::optional<Snooze>& own = seat_->membership().snooze;
-  if (own && own->id == bulletin.snooze->id) {
+  if (own && own->id == told.id) {
     own.reset();
     seat_->rewrite();
   }
-  if (!own && std::exchange(snooze_id_, bulletin.snooze->id) != snooze_id_) heard_snooze_ = bulletin.snooze;
+  // The first bulletin that a node reads may be hours old, and gives the time that was left then.
+  const bool ends_sooner = known_snooze_.until > std::max(told.until.value_or(now), now) + kSnoozeError;
+  if (!own && (told.id != known_snooze_.id || ends_sooner)) heard_snooze_ = known_snooze_ = told;
 }
 
 void Member::snooze(std::optional<Time> until) {
-  snooze_id_ = session_.random();
-  seat_->membership().snooze = {snooze_id_, until};
+  known_snooze_ = {session_.random(), until};
+  seat_->membership().snooze = known_snooze_;
   seat_->rewrite();
 }
 

@@ -37,6 +37,7 @@ class Member {
   void take_seat(const std::string& group);
   bool regroup(const Sight& sight);
   void hear(const Bulletin& bulletin);
+  void hear_snooze(const Snooze& told, model::Time now);
   void keep_membership(const model::Job& job);
   void note_signs(const Sight& sight);
   void call_if_needed(const Sight& sight);
@@ -55,7 +56,7 @@ class Member {
   std::optional<model::Time> held_up_since_;
   std::optional<model::Time> measuring_since_;
   std::map<int, model::LastSigns> signs_;
-  std::uint64_t snooze_id_ = 0;
+  Snooze known_snooze_;
   std::optional<Snooze> heard_snooze_;
 
   std::uint64_t asked_ = 0;

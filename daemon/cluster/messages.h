@@ -61,7 +61,7 @@ struct Bulletin {
   // What the launcher says does not bring all ranks together; or it brings those of several runs together.
   bool incomplete = false;
   bool ambiguous = false;
-  bool over = false;  // Every rank has exited.
+  bool over = false;  // The run has ended, so nodes whose ranks have exited may go.
 };
 
 // From each node, once in a round.

@@ -43,13 +43,13 @@ void Roster::seat(const std::string& node, Membership membership) {
   members_.insert_or_assign(node, std::move(membership));
 }
 
-void Roster::unseat(const std::string& node, model::Time since) {
+void Roster::unseat(const std::string& node, model::Time since, Absence presumed) {
   auto known = members_.extract(node);
   if (known.empty()) return;
   census_.reset();
   Membership& member = known.mapped();
   if (member.presence == Presence::leaving) return;
-  const Absence state = member.presence == Presence::stopping ? Absence::unwatched : Absence::lost;
+  const Absence state = member.presence == Presence::stopping ? Absence::unwatched : presumed;
   remember_lost({node, std::move(member.ranks), state, since});
 }
 

@@ -24,8 +24,8 @@ class Roster {
   const Census& census();
 
   void seat(const std::string& node, Membership membership);
-  // Its key is gone. `since` is when it was probably last alive.
-  void unseat(const std::string& node, model::Time since);
+  // Its key is gone. `since` is when it was probably last alive. It is `presumed` unless it gave notice.
+  void unseat(const std::string& node, model::Time since, model::Absence presumed);
   // Unless it is a member, or known to be lost.
   void remember_lost(const model::AbsentNode& node);
 

@@ -64,6 +64,8 @@ void Seat::write(Time now) {
 }
 
 void Seat::send(const Report& report, Time now) {
+  // Without a lease, the key would stay for ever.
+  if (lease_ == 0) return;
   const std::string& node = session_.options().node;
   const Entry entry{keys_.reports() + node, encode(report, node, now), lease_};
   reporting_ = session_.etcd().put(entry, [this](const Answer& answer) {
@@ -95,8 +97,13 @@ void Seat::take_leader(const Entry& entry) {
   is_refused_ = has_leader_ = false;
   if (entry.deleted) {
     campaign_at_ = now + session_.random_up_to(spread_for(bulletin_.nodes));
-    const bool had_leader = bulletin_revision_ != 0 && !bulletin_.over;
-    leader_alive_at_ = had_leader ? std::max(bulletin_revision_, session_.earlier_revision()) : 0;
+    leader_alive_at_.clear();
+    if (bulletin_revision_ == 0 || bulletin_.over) return;
+    // The last shows whether it gave notice; an earlier one, the nodes whose leases expired just before its.
+    const Revision last = entry.modified - 1;
+    const Revision earlier = std::max(bulletin_revision_, session_.earlier_revision());
+    if (last > earlier) leader_alive_at_.push_back(last);
+    leader_alive_at_.push_back(earlier);
     return;
   }
   // Read for the second time, its ages would be out of date.
@@ -142,7 +149,7 @@ bool Seat::leave(Presence presence, Time now) {
   reading_.reset();
   if (!may_have_keys_) return true;
   // A key that goes without this notice looks like a lease that has expired.
-  if (std::exchange(membership_.presence, presence) != presence && !bulletin_.over) rewrite();
+  if (std::exchange(membership_.presence, presence) != presence) rewrite();
   write(now);
   if (writing_ || reporting_ || campaigning_ || !writes_.is_due(now)) return false;
   const std::string& node = session_.options().node;

@@ -62,7 +62,7 @@ class Seat {
 
   std::optional<model::Time> campaign_at_;
   net::Call campaigning_;
-  Revision leader_alive_at_ = 0;
+  std::vector<Revision> leader_alive_at_;  // Latest first.
   std::optional<Leader> leader_;
 };
 

@@ -52,6 +52,7 @@ void Session::take_renewal(const Answer& answer, Time asked_at) {
     spdlog::warn("this node's lease in etcd has expired; it joins its jobs anew");
   else if (answer.lease != lease_ || is_cut_off(asked_at))
     spdlog::info("connected to etcd at {}", to_string(etcd_.endpoint()));
+  if (answer.lease == 0 || is_cut_off(asked_at)) returned_at_ = Time::clock::now();
   renewals_.succeeded();
   lease_ = answer.lease;
   if (lease_ == 0) return;
@@ -63,6 +64,11 @@ void Session::take_renewal(const Answer& answer, Time asked_at) {
 
 bool Session::is_cut_off(Time now) const {
   return now - renewed_at_ >= options_.lease || renewals_.keep_failing(now);
+}
+
+// An etcd that restarts gives every lease its whole length again, and a little more.
+bool Session::was_lately_cut_off(Time now) const {
+  return is_cut_off(now) || returned_at_ > now - 2 * options_.lease;
 }
 
 bool Session::accept(const Answer& answer, Attempts& attempts) {

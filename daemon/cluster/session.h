@@ -40,6 +40,8 @@ class Session {
   std::uint64_t epoch() const { return epoch_; }
   // Not yet at the start, nor at the first call that fails.
   bool is_cut_off(model::Time now) const;
+  // Recently enough that a lease which is found expired may have been the outage's doing.
+  bool was_lately_cut_off(model::Time now) const;
   const std::string& last_problem() const { return last_problem_; }
   // As of about one lease ago.
   Revision earlier_revision() const { return revisions_.empty() ? 0 : revisions_.front(); }
@@ -65,6 +67,7 @@ class Session {
   Attempts renewals_;
   model::Time renew_at_;
   model::Time renewed_at_ = model::Time::clock::now();
+  std::optional<model::Time> returned_at_;
   std::deque<Revision> revisions_;
   std::string last_problem_ = "etcd has not answered yet";
   std::optional<model::Time> complained_at_;

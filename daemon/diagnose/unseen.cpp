@@ -87,7 +87,7 @@ void word_absent(Absence state, Verdict& verdict) {
       word("gave no answer", "the lease in etcd is alive", "run ncclwatch status on " + nodes);
       break;
     case Absence::unwatched:
-      word("went on with no daemon in reach", "the job progressed after the lease in etcd expired",
+      word("went on with no daemon in reach", "nothing shows that the job stopped when its daemon went",
            fmt::format("start ncclwatchd on {}, or mend its way to etcd; the ranks may be at work", nodes));
       break;
   }

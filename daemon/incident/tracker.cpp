@@ -29,6 +29,16 @@ bool may_be_acted_on(const Incident& incident) {
          (incident.job_wide && incident.severity == Severity::critical && incident.alerted_at);
 }
 
+// Whether the verdict is only what remains to be seen, with part of the incident out of sight.
+bool says_nothing_of(const Verdict& verdict, const Incident& incident, const Job& job) {
+  if (verdict.kind != Kind::waiting) return verdict.kind == Kind::none || verdict.kind == Kind::silent;
+  // All ranks in sight are stopped, but those are not the whole job.
+  if (verdict.no_rank_at_fault) return true;
+  const std::vector<int>& culprits = incident.verdict.culprits;
+  return incident.severity == Severity::critical && !culprits.empty() &&
+         std::ranges::none_of(culprits, [&job](int rank) { return find_rank(job.ranks, rank) != nullptr; });
+}
+
 }  // namespace
 
 void Tracker::begin_tick(const Snapshot& snapshot) {
@@ -62,7 +72,7 @@ void Tracker::update(const Snapshot& snapshot, const Job& job, const Policy& pol
   }
   const Duration page_after = page_after_for(policy, job.info.page_after);
   if (watch.incident && is_beyond_sight(*watch.incident, job) &&
-      (latest.kind == Kind::none || latest.kind == Kind::silent)) {
+      says_nothing_of(latest, *watch.incident, job)) {
     watch.last_confirmed_at = now;
     return;
   }
@@ -122,13 +132,18 @@ void Tracker::follow(Watch& watch, const Snapshot& snapshot, const Job& job, con
 
   if (watch.incident->verdict.kind != Kind::mismatch || verdict.kind == Kind::mismatch)
     watch.last_confirmed_at = now;
-  if (supersedes(verdict, *watch.incident)) {
-    adopt(watch, snapshot, job, policy, verdict);
-  } else if (verdict.severity > watch.incident->severity &&
-             now - watch.incident->verdict.since >= page_after_for(policy, job.info.page_after)) {
+  const Incident& open = *watch.incident;
+  if (supersedes(verdict, open)) return adopt(watch, snapshot, job, policy, verdict);
+
+  const bool is_graver = verdict.severity > open.severity &&
+                         now - open.verdict.since >= page_after_for(policy, job.info.page_after);
+  // The culprit's node has dropped out, so its own verdict will not come again to end the hold.
+  const bool ends_hold = open.job_wide && open.verdict.held && !open.alerted_at &&
+                         verdict.severity != Severity::info && now - watch.severity_since >= policy.page_hold;
+  if (is_graver || ends_hold) {
     // The first conclusion stands, but the job is as stuck as the later one says.
-    Incident incident = *watch.incident;
-    incident.severity = incident.verdict.severity = verdict.severity;
+    Incident incident = open;
+    if (is_graver) incident.severity = incident.verdict.severity = verdict.severity;
     incident.alerted_at = incident.alerted_at.value_or(now);
     incident.leader.clear();
     publish(watch, Change::escalated, std::move(incident));

@@ -44,6 +44,43 @@ def test_the_leader_is_killed_mid_incident(etcd, start_node, spread, culprit_is_
     assert pages(nodes) == {first["id"]}
 
 
+def absences_after(nodes):
+    copies = wait_for_copies(nodes, lambda each: each["absent"] and each["absent"][0]["state"] != "silent")
+    return [(node["node"], node["state"]) for node in copies[0]["absent"]]
+
+
+def test_a_leader_that_is_stopped_in_a_long_wait_is_not_taken_for_dead(etcd, start_node, spread):
+    nodes = [start_node(name, etcd.url) for name in "ab"]
+    job = spread(nodes, 1, TRAINING)
+    job.wait_for_marks(2)
+    leader = wait_for_leader(nodes)
+    hang(job, nodes.index(leader))
+    wait_for_copies(nodes, is_page)
+    leader.process.terminate()
+    assert absences_after([node for node in nodes if node is not leader]) == [(leader.name, "unwatched")]
+
+
+def test_a_lease_that_expires_around_an_outage_is_not_taken_for_a_dead_node(etcd, start_node, spread):
+    with contextlib.closing(Cable(etcd.port)) as first, contextlib.closing(Cable(etcd.port)) as second:
+        nodes = [start_node("a", first.url, lease="6s"), start_node("b", second.url)]
+        job = spread(nodes, 1, TRAINING)
+        job.wait_for_marks(2)
+        hang(job, 1)
+        wait_for_copies(nodes, is_hang)
+        first.cut()
+        wait_for_members(etcd, 1)
+        first.mend()
+        wait_for_members(etcd, 2)
+        second.cut()
+        assert absences_after(nodes[:1]) == [("b", "unwatched")]
+
+        # Alone, b sees only stopped ranks, as if the job were suspended.
+        wait_for(lambda: not status_of(nodes[1])["leader"], "b to judge alone")
+        ticks = nodes[1].total("ncclwatch_ticks_total")
+        wait_for(lambda: nodes[1].total("ncclwatch_ticks_total") > ticks + 10, "b to settle")
+        assert status_of(nodes[1])["incident"]["kind"] == "host_stuck"
+
+
 def test_etcd_restarts_mid_incident(etcd, start_node, spread):
     nodes = [start_node(name, etcd.url, timers=SLOW_PAGE) for name in "ab"]
     job = spread(nodes, 1, TRAINING)

@@ -118,6 +118,113 @@ TEST(Judge, KeepsAMismatchThatOnlyItsNodeRemembers) {
   EXPECT_EQ(Judge("a", "", {}).rule(round).incident.value().verdict.kind, Kind::mismatch);
 }
 
+// The lease of the rank's node has just expired.
+Round without(int rank, const bench::BigJob& big, Time now) {
+  Round round = round_of(big, now);
+  const auto reply = round.replies.extract(big.job.ranks[rank].node);
+  round.lost.push_back({reply.key(), reply.mapped().ranks, Absence::lost, now});
+  return round;
+}
+
+int bystander_in(const bench::BigJob& big) {
+  return (big.culprits[0] + kLayout.ranks() / 2) % kLayout.ranks();
+}
+
+Bulletin with_incident(Verdict verdict, std::vector<AbsentNode> absent = {}) {
+  return {.incident = Incident{.id = "earlier",
+                               .severity = verdict.severity,
+                               .verdict = std::move(verdict),
+                               .opened_at = kNow,
+                               .captured_at = kNow,
+                               .absent = std::move(absent),
+                               .job_wide = JobWide()}};
+}
+
+TEST(Judge, AlertsAfterTheHoldThoughTheCulpritsNodeHasGone) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::killed_rank);
+  Judge judge("a", "", {});
+  judge.rule(round_of(big, kNow));
+  EXPECT_FALSE(judge.rule(without(big.culprits[0], big, kNow + 44s)).incident.value().alerted_at);
+  const Incident incident = judge.rule(without(big.culprits[0], big, kNow + 46s)).incident.value();
+  EXPECT_EQ(incident.verdict.kind, Kind::rank_gone);
+  EXPECT_TRUE(incident.alerted_at);
+}
+
+TEST(Judge, KeepsAPageWhoseCulpritIsOutOfSightWhileAnotherRankWorks) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::checkpoint);
+  const int culprit = bystander_in(big);
+  Judge judge(
+      "a", "",
+      with_incident({.kind = Kind::host_stuck, .severity = Severity::critical, .culprits = {culprit}}));
+  Round round = round_of(big, kNow);
+  round.replies.at(big.job.ranks[culprit].node).report.clear();
+  judge.rule(round);
+  for (auto& [node, reply] : round.replies) reply.arrived_at += 1s;
+  EXPECT_EQ(judge.rule(round).incident.value().id, "earlier");
+}
+
+TEST(Judge, FindsAHangAfterAHealthyWaitThoughSomeRanksAreOutOfSight) {
+  bench::BigJob big = bench::make_big_job(kLayout, Fault::blocked_host);
+  ++big.job.info.world_size;
+  Judge judge("a", "", with_incident({.kind = Kind::waiting, .culprits = {bystander_in(big)}}));
+  for (int second = 0; second < 4; ++second) judge.rule(round_of(big, kNow + second * 1s));
+  const Incident incident = judge.rule(round_of(big, kNow + 4s)).incident.value();
+  EXPECT_EQ(incident.severity, Severity::critical);
+  EXPECT_EQ(incident.verdict.culprits, big.culprits);
+}
+
+TEST(Judge, TakesANodeThatGoesDuringACheckpointForADaemon) {
+  for (const auto& [fault, state] :
+       {std::pair{Fault::checkpoint, Absence::unwatched}, {Fault::blocked_host, Absence::lost}}) {
+    const bench::BigJob big = bench::make_big_job(kLayout, fault);
+    Judge judge("a", "", {});
+    judge.rule(round_of(big, kNow));
+    judge.rule(round_of(big, kNow + 1s));
+    EXPECT_EQ(judge.rule(without(bystander_in(big), big, kNow + 2s)).incident.value().absent.at(0).state,
+              state);
+  }
+}
+
+TEST(Judge, KeepsWhatTheLastLeaderKnewOfAnAbsentNode) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::checkpoint);
+  for (const auto& [state, severity] :
+       {std::pair{Absence::unwatched, Severity::warning}, {Absence::lost, Severity::critical}}) {
+    const Verdict verdict{.kind = Kind::unknown, .severity = Severity::warning, .since = kNow - 61s};
+    Judge judge("a", "", with_incident(verdict, {{big.job.ranks[big.culprits[0]].node, {}, state}}));
+    EXPECT_EQ(judge.rule(without(big.culprits[0], big, kNow + 1s)).incident.value().severity, severity);
+  }
+}
+
+TEST(Judge, GivesDaemonsThatStartInALongWaitTimeToJoin) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::checkpoint);
+  Judge judge("a", "", {});
+  const auto rule_at = [&](Time now) {
+    Round round = without(big.culprits[0], big, now);
+    round.lost.clear();
+    round.policy.page_after = 10s;
+    return judge.rule(round);
+  };
+  rule_at(kNow);
+  EXPECT_EQ(rule_at(kNow + 9s).incident.value().severity, Severity::warning);
+  EXPECT_EQ(rule_at(kNow + 11s).incident.value().severity, Severity::critical);
+}
+
+TEST(Judge, LetsGoOfANodeThatAnswersForAnEarlierRun) {
+  const bench::BigJob big = bench::make_big_job(kLayout, Fault::checkpoint);
+  for (const bool is_earlier : {false, true}) {
+    const auto has_exited = [&](Report& report) {
+      if (find_rank(report.job.ranks, big.culprits[0]) == nullptr) return;
+      for (Rank& rank : report.job.ranks) {
+        rank.exited_at = big.now - 1min;
+        if (!is_earlier) continue;
+        rank.operations.clear();
+        rank.communicators = {{.id = CommId{0xea51}, .size = kLayout.ranks(), .state = CommState::ready}};
+      }
+    };
+    EXPECT_EQ(Judge("a", "", {}).rule(round_of(big, kNow, has_exited)).has_leftovers, is_earlier);
+  }
+}
+
 TEST(Trouble, LearnsWhatWaitIsUsual) {
   Job job{.ranks = {{.communicators = {{.positions = {{.issued = 1}}}}, .operations = {{}}}}};
   Trouble trouble;
