@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,10 @@ import pytest
 from harness import SHORT_TIMERS, Daemon, Job, Processes, paths
 
 os.environ["PATH"] = f"{paths.TOOLS}:{os.environ['PATH']}"
+# A run in the background or under nohup ignores these, and so would every program that a test signals.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
