@@ -17,7 +17,7 @@ def commit_working_tree(user):
     for name in subprocess.check_output(listing, cwd=paths.ROOT, text=True).splitlines():
         if (paths.ROOT / name).exists():
             (repository / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(paths.ROOT / name, repository / name)
+            shutil.copy2(paths.ROOT / name, repository / name, follow_symlinks=False)
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     user.execute(*git, "init")
     user.execute(*git, "add", ".")
