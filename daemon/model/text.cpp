@@ -46,7 +46,7 @@ std::vector<std::string> wrap(std::string_view text, std::size_t width) {
   for (std::u32string_view rest = points; !rest.empty();) {
     const std::size_t space = rest.size() <= width ? rest.size() : rest.rfind(' ', width);
     const std::size_t end = space == rest.npos || space == 0 ? width : space;
-    lines.push_back(utf_to_utf<char>(rest.data(), rest.data() + end));
+    lines.push_back(utf_to_utf<char>(std::u32string(rest.substr(0, end))));
     rest.remove_prefix(std::min(rest.find_first_not_of(' ', end), rest.size()));
   }
   return lines;
