@@ -28,7 +28,7 @@ endif()
 file(GLOB collect CONFIGURE_DEPENDS ${daemon}/collect/*.cpp)
 list(FILTER collect EXCLUDE REGEX "/(closing|collector|peer|socket_file)\\.cpp$")
 set(single_files
-  cluster/abridge cluster/judge cluster/messages cluster/trouble cluster/wire
+  cluster/abridge cluster/judge cluster/messages cluster/runs cluster/trouble cluster/wire
   doctor/check doctor/log_reader doctor/log_report doctor/log_text doctor/phrase_search doctor/report
   doctor/signatures doctor/timeouts
   incident/action_rules incident/succession incident/tracker incident/tracker_copies
