@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 from harness import paths
 from harness.etcd import Etcd
@@ -16,6 +17,9 @@ def play(etcd, nodes, page_after, *phases):
     revision = etcd.revision()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as fleet:
         for line in fleet.stdout:
+            if not line.startswith("{"):  # the nodes' log
+                print(line, end="", file=sys.stderr)
+                continue
             before, revision = revision, etcd.revision()
             yield json.loads(line) | {"writes": revision - before, "mebibytes": etcd.size() / 2**20}
     assert fleet.returncode == 0
