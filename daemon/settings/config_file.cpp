@@ -1,6 +1,7 @@
 #include "daemon/settings/config_file.h"
 
 #include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -17,6 +18,35 @@
 
 namespace ncclwatch::settings {
 namespace {
+
+// At a stray comma, yaml-cpp finds one empty document after another, until memory runs out.
+class ProgressGuard : public YAML::EventHandler {
+ public:
+  static void check(const std::string& yaml) {
+    std::istringstream stream(yaml);
+    ProgressGuard guard;
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(guard);) {
+    }
+  }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (mark.pos == last_start_) throw YAML::ParserException(mark, "stray punctuation");
+    last_start_ = mark.pos;
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t, const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {
+  }
+  void OnMapEnd() override {}
+
+ private:
+  int last_start_ = -1;
+};
 
 constexpr std::size_t kLargestFile = 256 * 1024;
 
@@ -77,6 +107,7 @@ class Reader {
   std::vector<Assignment> read() {
     refuse_lone_carriage_return();
     try {
+      ProgressGuard::check(yaml_);
       for (const YAML::Node& document : YAML::LoadAll(yaml_)) read_document(document);
     } catch (const YAML::Exception& error) {
       refuse(error.mark, fmt::format("this is not YAML ({}); write \"key: value\" on each line, indent with "
