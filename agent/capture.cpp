@@ -44,7 +44,8 @@ CounterArguments counting(Session& session, Device& device, const proto::GraphSi
   return {.count = device.counts + offsetof(DeviceCounts, replays) + site * sizeof(ReplayMarks) + field,
           .mark = device.pin_site(site) + field,
           .site = site,
-          .base = sites->base};
+          .base = sites->base,
+          .start = device.counts + offsetof(DeviceCounts, starts) + site * sizeof(std::uint64_t)};
 }
 
 bool capture_counter(Session& session, const Track& track, const CounterArguments& arguments) {
@@ -101,7 +102,9 @@ bool capture_counter(Session& session, const Track& track, const CounterArgument
                                     std::uint32_t count) {
   Device& device = *track.communicator->device;
   const ContextScope context(device.context);
-  const CounterArguments arguments = counting(session, device, sites, offsetof(ReplayMarks, completed));
+  CounterArguments arguments = counting(session, device, sites, offsetof(ReplayMarks, completed));
+  if (!is_spare(session, sites))
+    arguments.times = device.address_of(&session.segment.gpu.replay_times[track.communicator->shared->owner]);
   if (capture_counter(session, track, arguments) && !is_spare(session, sites))
     proto::store(sites->length, count);
 }

@@ -164,8 +164,8 @@ bool Device::context_lives() const {
 }
 
 bool Device::launch_counter(CUstream stream, CounterArguments arguments) const {
-  std::array<void*, 6> pointers{&arguments.count, &arguments.mark, &arguments.log_count,
-                                &arguments.log,   &arguments.site, &arguments.base};
+  std::array<void*, 8> pointers{&arguments.count, &arguments.mark, &arguments.log_count, &arguments.log,
+                                &arguments.site,  &arguments.base, &arguments.start,     &arguments.times};
   return ok(driver.launch_kernel(counter, 1, 1, 1, 1, 1, 1, 0, stream, pointers.data(), nullptr));
 }
 

@@ -26,6 +26,7 @@ struct EventPool {
 // The counter kernel's own memory on the GPU.
 struct DeviceCounts {
   std::array<proto::ReplayMarks, proto::kGraphSites> replays;
+  std::array<std::uint64_t, proto::kGraphSites> starts;
   proto::ReplayMarks spare;
   std::array<std::uint64_t, proto::kRanks> logs;
   std::uint64_t self_test;

@@ -9,10 +9,10 @@
 // memory, and its name is its name in dumps, metrics and reports. So add rows at the end, and change none.
 // clang-format off
 #define NCCLWATCH_OPERATIONS(ROW)                                   \
-  ROW(AllReduce,      collective, kNeedsAllMembers)                 \
+  ROW(AllReduce,      collective, kNeedsAllMembers | kReduces)      \
   ROW(AllGather,      collective, kNeedsAllMembers)                 \
-  ROW(ReduceScatter,  collective, kNeedsAllMembers)                 \
-  ROW(Reduce,         collective, kHasRoot)                         \
+  ROW(ReduceScatter,  collective, kNeedsAllMembers | kReduces)      \
+  ROW(Reduce,         collective, kHasRoot | kReduces)              \
   ROW(Broadcast,      collective, kHasRoot)                         \
   ROW(AlltoAll,       collective, kNeedsAllMembers | kOfTransfers)  \
   ROW(Gather,         collective, kHasRoot | kOfTransfers)          \
@@ -42,7 +42,7 @@ namespace ncclwatch::proto {
 // stream, and is complete when it returns.
 enum class Lane : std::uint8_t { collective, send, recv, one_sided, host_call, unknown };
 
-enum OpTrait : std::uint8_t {
+enum OpTrait : std::uint16_t {
   kHasRoot = 1 << 0,
   kNeedsAllMembers = 1 << 1,  // It cannot finish on any member before all have issued it.
   kNeedsNobody = 1 << 2,      // It waits for no other rank.
@@ -51,6 +51,7 @@ enum OpTrait : std::uint8_t {
   kAborts = 1 << 5,           // A teardown after which queued work never finishes.
   kFreesHandle = 1 << 6,
   kOfTransfers = 1 << 7,  // NCCL turns it into sends and receives.
+  kReduces = 1 << 8,
 };
 
 inline constexpr std::size_t kOpTypeRoom = 48;

@@ -37,6 +37,7 @@ enum class TableKind : std::uint8_t {
   frames,
   text,
   warnings,
+  replay_times,
 };
 
 struct Table {
@@ -216,6 +217,16 @@ struct ReplayLog {
   std::array<std::uint64_t, kReplayLogLength> entries;
 };
 
+inline constexpr std::size_t kReplayTimesLength = 1024;
+inline constexpr unsigned kReplayTimeBits = 48;
+
+// Written by the GPU, at the index of its Rank: how long replays took. For the nth of its ReplayLog, the
+// place n % kReplayTimesLength gets (n << kReplayTimeBits | nanoseconds), just before the replay counts as
+// completed.
+struct ReplayTimes {
+  std::array<std::uint64_t, kReplayTimesLength> entries;
+};
+
 // `copy` is one to the host.
 enum class CudaCall : std::uint32_t { none, stream, device, event, copy };
 
@@ -306,6 +317,7 @@ static_assert(sizeof(GraphSite) == 48 && offsetof(GraphSite, arguments) == 16 &&
               offsetof(GraphSite, call_site) == 40);
 static_assert(sizeof(StreamMarks) == 16 && sizeof(ReplayMarks) == 16 && sizeof(ReplayLog) == 8192);
 static_assert(sizeof(Waits) == 64 && offsetof(Waits, returned) == 24 && sizeof(Exclusion) == 16);
+static_assert(sizeof(ReplayTimes) == 8192);
 static_assert(__atomic_always_lock_free(sizeof(std::uint64_t), nullptr));
 
 }  // namespace ncclwatch::proto

@@ -31,6 +31,7 @@ inline constexpr std::size_t kFirstGraphSites = 8192;
 struct alignas(4096) GpuWritten {
   std::array<StreamMarks, kStreams> streams;
   std::array<ReplayLog, kRanks> replay_logs;
+  std::array<ReplayTimes, kRanks> replay_times;
   std::uint64_t self_test;
   alignas(64) ReplayMarks spare;  // For launches that have no site.
   std::array<ReplayMarks, kGraphSites> replays;
@@ -102,6 +103,7 @@ inline void describe_tables(Segment& segment) {
   describe(TableKind::frames, segment.frames, false);
   describe(TableKind::text, segment.text, false);
   describe(TableKind::warnings, segment.warnings, false);
+  describe(TableKind::replay_times, segment.gpu.replay_times, true);
 }
 
 }  // namespace ncclwatch::proto

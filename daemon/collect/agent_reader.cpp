@@ -172,7 +172,10 @@ void AgentReader::update(OperationEntry& listed, const proto::Operation& record,
     listed.ticket = 0;
     if (!operation.returned_at) operation.returned_at = clock.now;
     if (!operation.completed_at) operation.gpu_observed = false;
-    if (record.duration_ns > 0) add_sample(rank.stats[operation.type].durations, record.duration_ns);
+    if (record.duration_ns > 0) {
+      add_sample(rank.stats[operation.type].durations, record.duration_ns);
+      operation.gpu_time_us = microseconds_of(record.duration_ns);
+    }
   } else if (!operation.completed_at) {
     // The GPU writes these itself, so they hold even if the process is stopped or its driver is locked.
     const auto marks = memory_.copy<proto::StreamMarks>(TableKind::stream_marks, record.stream_marks);

@@ -24,6 +24,14 @@ std::uint64_t start_mark(const SharedMemory& memory, std::size_t site) {
   return memory.word(TableKind::replay_marks, site, offsetof(proto::ReplayMarks, started));
 }
 
+// 0 if the place has been reused, or the agent does not time replays.
+std::uint32_t time_of_replay(const SharedMemory& memory, std::size_t owner, std::uint64_t order) {
+  const std::uint64_t entry =
+      memory.word(TableKind::replay_times, owner, order % proto::kReplayTimesLength * sizeof(std::uint64_t));
+  const std::uint64_t nanoseconds = entry ^ (order << proto::kReplayTimeBits);
+  return entry != 0 && nanoseconds >> proto::kReplayTimeBits == 0 ? microseconds_of(nanoseconds) : 0;
+}
+
 // Adds `next` to the run that ends just before it, if they stand alike.
 bool extend(model::Position& run, const model::Position& next, std::size_t sites) {
   const bool follows = run.channel.lane == next.channel.lane && run.channel.key == next.channel.key &&
@@ -241,7 +249,9 @@ std::uint64_t Replays::read_progress(const SharedMemory& memory, AgentView& view
       if (operation.graph_site == 0 || operation.completed_at) continue;
       const Site& site = sites_[listed.site];
       // Replays of one graph run one after another.
-      if (operation.seq <= site.completed || operation.seq < site.started) operation.completed_at = now;
+      if (operation.seq > site.completed && operation.seq >= site.started) continue;
+      operation.completed_at = now;
+      operation.gpu_time_us = time_of_replay(memory, owner, listed.replay_order);
     }
     if (was_swept_) {
       rank.log.forget(rank.history.unsettled());

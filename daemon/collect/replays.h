@@ -9,7 +9,8 @@
 
 namespace ncclwatch::collect {
 
-// Turns the counts that CUDA graphs keep into operations. Their times are those of the read.
+// Turns the counts that CUDA graphs keep into operations. Their times are those of the read, and
+// their lengths the GPU's.
 class Replays {
  public:
   // Lists new replays and completes earlier ones. Returns the number of operations that were missed.

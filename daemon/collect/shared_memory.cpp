@@ -17,8 +17,8 @@ constexpr std::size_t kWord = sizeof(std::uint64_t);
 constexpr off_t kMaxBytes = 16 << 20;
 
 // By TableKind. They bound the work of one snapshot.
-constexpr std::array<std::uint32_t, 15> kMaxCapacities{64,   4096, 32768, 32768, 65536, 32768, 65536, 64,
-                                                       1024, 4096, 64,    16384, 32768, 32768, 8};
+constexpr std::array<std::uint32_t, 16> kMaxCapacities{64,   4096, 32768, 32768, 65536, 32768, 65536, 64,
+                                                       1024, 4096, 64,    16384, 32768, 32768, 8,     64};
 
 // Unlike a read through a mapping, this allocates no page that its owner has left untouched.
 bool has_header(int memfd) {

@@ -80,7 +80,7 @@ class SharedMemory {
   }
 
  private:
-  static constexpr std::size_t kKnownTables = static_cast<std::size_t>(proto::TableKind::warnings) + 1;
+  static constexpr std::size_t kKnownTables = static_cast<std::size_t>(proto::TableKind::replay_times) + 1;
 
   static std::uint64_t load(const std::uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
 

@@ -52,4 +52,9 @@ void describe_rank(const proto::Rank& record, model::Rank& rank);
 
 std::vector<model::Gap> gaps_of(std::uint64_t bits, model::Tracking tracking);
 
+// For Operation::gpu_time_us.
+inline std::uint32_t microseconds_of(std::uint64_t nanoseconds) {
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>((nanoseconds + 500) / 1000, 1, UINT32_MAX));
+}
+
 }  // namespace ncclwatch::collect

@@ -39,15 +39,12 @@ FaultOwner owner_of(const Departure& departure) {
 }
 
 bool has_logged_hardware_fault(const Verdict& verdict) {
-  const auto is_culprit = [&verdict](int rank) {
-    return std::ranges::binary_search(verdict.culprits(), rank);
-  };
   return std::ranges::any_of(verdict.notes, [&](const Note& note) {
     if (const auto* log = std::get_if<note::GpuLog>(&note))
-      return is_hardware_fault(log->xid) && is_culprit(log->rank);
+      return is_hardware_fault(log->xid) && is_culprit(verdict, log->rank);
     const auto* unwell = std::get_if<note::GpuUnwell>(&note);
     return unwell != nullptr && fault_of(unwell->health.trouble) > GpuFault::of_node &&
-           is_culprit(unwell->rank);
+           is_culprit(verdict, unwell->rank);
   });
 }
 

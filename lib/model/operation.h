@@ -52,6 +52,8 @@ struct Operation {
   // PyTorch's SeqNum, which counts in another way than `seq`. 0 where it cannot be read.
   std::uint32_t torch_seq = 0;
   bool is_barrier = false;  // The framework's barrier made it.
+  // How long its launch took by the GPU's own clock, in microseconds. 0 unless that launch was timed.
+  std::uint32_t gpu_time_us = 0;
   // Init, Shrink and Grow name the new communicator; Split names the parent.
   CommId comm{};
   // Position in its channel, from 1; so for a graph site, the number of the replay. The call that
@@ -72,7 +74,7 @@ struct Operation {
 BOOST_DESCRIBE_STRUCT(Operation, (),
                       (type, seq, count, dtype, reduction, peer, comm, graph_site, launch, stream, thread,
                        gpu_observed, entered_at, returned_at, started_at, completed_at, site, torch_seq,
-                       is_barrier))
+                       is_barrier, gpu_time_us))
 
 // A sequence of operations that ranks match by position.
 struct Channel {

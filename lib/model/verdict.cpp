@@ -36,11 +36,16 @@ int priority_of(Kind kind) {
   return static_cast<int>(&traits_of(kind) - kTraits.data());
 }
 
+bool is_culprit(const Verdict& verdict, int rank) {
+  return std::ranges::binary_search(verdict.culprits(), rank);
+}
+
+blame::Network network_of(const Verdict& verdict) {
+  const auto* network = std::get_if<blame::Network>(&verdict.blame);
+  return network != nullptr ? *network : blame::Network();
+}
+
 bool same_conclusion(const Verdict& one, const Verdict& other) {
-  const auto network_of = [](const Verdict& verdict) {
-    const auto* network = std::get_if<blame::Network>(&verdict.blame);
-    return network != nullptr ? *network : blame::Network();
-  };
   return one.kind == other.kind && one.culprits() == other.culprits() &&
          network_of(one) == network_of(other) &&
          std::ranges::equal(one.links, other.links, {}, &Link::ends, &Link::ends);

@@ -161,6 +161,9 @@ BOOST_DESCRIBE_STRUCT(Verdict, (),
                        after_startup, excuses, expected, waiting, waiting_outside, sides, cycle,
                        missing_ranks, notes, recorded, groups, sites, places, step, launchers, links))
 
+bool is_culprit(const Verdict& verdict, int rank);
+// Empty unless the network is blamed.
+blame::Network network_of(const Verdict& verdict);
 bool same_conclusion(const Verdict& one, const Verdict& other);
 
 inline Verdict healthy_verdict(Time now) {

@@ -57,11 +57,6 @@ std::string describe_proof(const Link& link, const Launchers& launchers) {
   return "it carries no data";
 }
 
-blame::Network network_of(const Verdict& verdict) {
-  const auto* network = std::get_if<blame::Network>(&verdict.blame);
-  return network != nullptr ? *network : blame::Network();
-}
-
 std::size_t count_links(const Verdict& verdict) {
   const auto* cause = std::get_if<cause::BrokenLinks>(&verdict.cause);
   return std::max<std::size_t>(verdict.links.size(), cause != nullptr ? std::max(cause->count, 0) : 0);

@@ -20,9 +20,7 @@ inline Signature signature_of(const Operation& operation, bool with_reduction) {
   if (is_transfer(operation.type)) {
     return {.type = OpType::Send, .bytes = bytes_of(operation)};
   }
-  // Flight Recorder does not record the reduction.
-  const bool reduces = operation.reduction != Reduction::none || operation.type == OpType::AllReduce ||
-                       operation.type == OpType::ReduceScatter || operation.type == OpType::Reduce;
+  const bool reduces = has_trait(operation.type, proto::kReduces);
   return {operation.type, reduces ? operation.dtype : DataType::none, bytes_of(operation), operation.peer,
           with_reduction ? operation.reduction : Reduction::none};
 }

@@ -18,10 +18,6 @@ constexpr std::size_t kMaxNotes = 3;
 // Operations that need neither that port nor that peer may still finish after it has failed.
 constexpr Duration kLeadOfFailures = std::chrono::seconds(2);
 
-bool is_culprit(const Verdict& verdict, int rank) {
-  return std::ranges::binary_search(verdict.culprits(), rank);
-}
-
 bool has_failed(const Rank& rank) {
   return std::ranges::any_of(rank.communicators, std::identity(), &Communicator::error);
 }

@@ -16,10 +16,6 @@ using namespace model;
 
 constexpr std::size_t kMaxEnds = 4;
 
-bool is_culprit(const Verdict& verdict, int rank) {
-  return std::ranges::binary_search(verdict.culprits(), rank);
-}
-
 Box::Role role_of(const Verdict& verdict, int rank) {
   return is_culprit(verdict, rank) ? Box::Role::culprit : Box::Role::waiter;
 }

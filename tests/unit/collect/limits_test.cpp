@@ -28,13 +28,14 @@ TEST_F(Collecting, ScribbledMemoryStillGivesAConsistentSnapshot) {
   for (int round = 0; round < 300; ++round) {
     segment.communicators[0] = {.serial = 1, .state = proto::CommState::ready, .id = 7, .size = 2};
     segment.graph_sites[round % 8] = {.length = 1, .communicator = 1, .ordinal = 1};
-    const std::array<void*, 8> places{&memory.launch(round % 2 == 0),
+    const std::array<void*, 9> places{&memory.launch(round % 2 == 0),
                                       &segment.communicators,
                                       &segment.ranks,
                                       &segment.channels,
                                       &segment.graph_sites,
                                       &segment.gpu.replays,
                                       &segment.gpu.replay_logs,
+                                      &segment.gpu.replay_times,
                                       &segment.gpu.streams};
     for (int scribble = 0; scribble < 4; ++scribble) {
       static_cast<std::uint64_t*>(places[random() % places.size()])[random() % 12] =

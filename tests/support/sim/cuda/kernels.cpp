@@ -17,6 +17,15 @@ std::atomic_ref<std::uint64_t> word_at(CUdeviceptr address) {
 }
 
 void count(const agent::CounterArguments& arguments) {
+  constexpr std::uint64_t kTimeMask = (std::uint64_t{1} << proto::kReplayTimeBits) - 1;
+  const std::uint64_t now =
+      std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  if (arguments.times != 0) {
+    const std::uint64_t start = word_at(arguments.start);
+    auto& times = *reinterpret_cast<proto::ReplayTimes*>(arguments.times);
+    std::atomic_ref(times.entries[(start >> proto::kReplayTimeBits) % proto::kReplayTimesLength]) =
+        (start & ~kTimeMask) | ((now - start) & kTimeMask);
+  }
   std::uint64_t before = word_at(arguments.count);
   while (before < arguments.base && !word_at(arguments.count).compare_exchange_weak(before, arguments.base)) {
   }
@@ -28,6 +37,7 @@ void count(const agent::CounterArguments& arguments) {
   std::atomic_ref(log.entries[position % proto::kReplayLogLength]) =
       replay << proto::kReplaySiteBits | arguments.site;
   std::atomic_ref(log.newest) = position;
+  word_at(arguments.start) = position << proto::kReplayTimeBits | (now & kTimeMask);
 }
 
 }  // namespace
@@ -40,9 +50,8 @@ Task kernel_task(std::string_view name, std::span<void*> parameters) {
     return [length = std::chrono::nanoseconds(value(0))] { std::this_thread::sleep_for(length); };
   }
   if (name != agent::kCounterKernelName) return {};
-  return [arguments = agent::CounterArguments{value(0), value(1), value(2), value(3), value(4), value(5)}] {
-    count(arguments);
-  };
+  return [arguments = agent::CounterArguments{value(0), value(1), value(2), value(3), value(4), value(5),
+                                              value(6), value(7)}] { count(arguments); };
 }
 
 }  // namespace ncclwatch::sim
