@@ -167,12 +167,16 @@ RankRow row_of(const json::value& job, const json::value& rank) {
   const json::value& gpu = rank.at("gpu");
   // A node's daemon may be of an earlier release.
   const bool has_totals = field_of(rank, "issued_operations") != nullptr;
+  const json::value* share = field_of(rank, "waiting_share");
   return {.rank = std::to_string(own_number(launchers, number)),
           .pid = shown(rank, "pid"),
           .gpu = gpu.at("index").as_int64() < 0 ? "-" : shown(gpu, "index"),
           .issued = shown(rank, has_totals ? "issued_operations" : "issued_seq"),
           .completed = shown(rank, has_totals ? "completed_operations" : "completed_seq"),
           .pending = shown(rank, "pending_operations"),
+          .waiting = share != nullptr && share->is_number()
+                         ? fmt::format("{:.0f}%", 100 * share->to_number<double>())
+                         : "-",
           .idle = time_since_progress(rank),
           .now = (launcher != nullptr ? launcher->name + ": " : "") + activity_of(job, rank)};
 }

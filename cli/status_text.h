@@ -33,6 +33,7 @@ struct RankRow {
   std::string issued;
   std::string completed;
   std::string pending;
+  std::string waiting;
   std::string idle;
   std::string now;  // It begins with the launcher's name, if the job has several.
 };

@@ -18,7 +18,7 @@ endforeach()
 ncclwatch_cold(ncclwatch_precompiled_cold)
 
 # Their work grows with a job's operations or ranks.
-set(hot_parts base model collect judge cluster recordings)
+set(hot_parts base model collect judge perf cluster recordings)
 
 # ncclwatch_sees(TARGET PART...) links those parts, and lets TARGET include their headers and no others.
 function(ncclwatch_sees target)

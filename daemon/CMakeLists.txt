@@ -9,7 +9,7 @@ endforeach()
 
 list(TRANSFORM parts APPEND / OUTPUT_VARIABLE folders)
 ncclwatch_part(daemon
-  USES base proto model judge report store settings ${parts}
+  USES base proto model judge report perf store settings ${parts}
   LIBRARIES spdlog::spdlog PkgConfig::libsystemd
   EXCEPT main.cpp ${folders})
 

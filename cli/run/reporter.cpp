@@ -33,6 +33,7 @@ void Reporter::follow(const std::future<void>& job_ended) {
   log_ = name_own_log();
   while (job_ended.wait_for(kPollPeriod) == std::future_status::timeout) poll(false);
   poll(true);
+  write_to_stderr(summary_);
   // A job can hang before its first call.
   if (!used_nccl_ && last_notice_ == 0 && !daemon_ever_lost_ && refusal_.empty()) {
     say("the command made no NCCL call that the agent could see, so nothing was watched. If it does use "
@@ -74,6 +75,7 @@ void Reporter::poll(bool last) {
       last_notice_ = notice.at("number").as_int64();
     }
     report_refusal(reply);
+    if (reply.as_object().contains("perf")) summary_ = text_at(reply, "perf");
     if (end_job_ && reply.at("kill").as_bool())
       std::exchange(end_job_, nullptr)(reply.as_object().contains("joint_kill"));
   } catch (const std::exception& error) {

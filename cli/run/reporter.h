@@ -44,6 +44,7 @@ class Reporter {
   std::chrono::steady_clock::time_point began_;
   std::string log_;
   std::string refusal_;
+  std::string summary_;  // Of where the time went, in the last job that has ended.
   std::int64_t last_notice_ = 0;
   bool used_nccl_ = false;
   bool daemon_lost_ = false;

@@ -26,11 +26,12 @@ struct Column {
 
 constexpr std::array kColumns{
     Column{"RANK", 5, 0, &RankRow::rank},
-    Column{"PID", 8, 92, &RankRow::pid},
+    Column{"PID", 8, 98, &RankRow::pid},
     Column{"GPU", 4, 72, &RankRow::gpu},
-    Column{"ISSUED", 9, 102, &RankRow::issued},
+    Column{"ISSUED", 9, 108, &RankRow::issued},
     Column{"COMPLETED", 10, 56, &RankRow::completed},
     Column{"PENDING", 8, 80, &RankRow::pending},
+    Column{"WAITS", 6, 64, &RankRow::waiting},
     Column{"IDLE", 8, 36, &RankRow::idle},
 };
 

@@ -1,5 +1,5 @@
 find_package(prometheus-cpp REQUIRED CONFIG)
 
 ncclwatch_part(serve
-  USES base proto model judge report store settings collect evidence cluster oncall
+  USES base proto model judge report perf store settings collect evidence cluster oncall
   LIBRARIES prometheus-cpp::core spdlog::spdlog)

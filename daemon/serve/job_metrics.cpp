@@ -1,10 +1,12 @@
 #include "daemon/serve/job_metrics.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "daemon/serve/progress.h"
 #include "lib/base/text.h"
+#include "lib/perf/words.h"
 
 namespace ncclwatch::serve {
 namespace {
@@ -32,11 +34,21 @@ constexpr Metric kBytes{"operation_bytes_total",
                         "Element count times element size of the operations issued."};
 constexpr Metric kDuration{"operation_duration_seconds", "Time on the GPU, for a sample of the operations."};
 
+constexpr Metric kWaiting{"rank_waiting_ratio",
+                          "The share of its recent time in which the rank waited for others."};
+constexpr Metric kGroupWaiting{"group_waiting_ratio",
+                               "The share of the recent time in which a member waited for the last one."};
+constexpr Metric kGroupTransfer{"group_transfer_ratio",
+                                "The share of the recent time in which a member transferred."};
+constexpr Metric kGroupBandwidth{"group_bus_bandwidth_bytes_per_second",
+                                 "The bus bandwidth of the group's call that transfers longest."};
+
 constexpr Metric kIncidentInfo{"incident_info", "An open incident with its current verdict."};
 constexpr Metric kIncidentSince{"incident_last_progress_timestamp_seconds",
                                 "When the job of an open incident last made progress."};
 
 constexpr std::size_t kMaxSlurmJobLength = 128;
+constexpr std::size_t kMaxGroups = 6;  // Of a job.
 
 Labels labels_of(int slot) {
   return {{"job_slot", std::to_string(slot)}};
@@ -78,10 +90,34 @@ void add_totals(Exposition& out, const Labels& labels, const collect::RankStats&
   }
 }
 
+// Rows come in the order of their time, so the groups that are left out matter least.
+void add_groups(Exposition& out, const Labels& labels, const perf::Summary& summary) {
+  std::map<std::string, std::vector<const perf::Row*>> groups;
+  for (const perf::Row& row : summary.rows) {
+    const std::string name = name_group(row);
+    if (groups.size() < kMaxGroups || groups.contains(name)) groups[name].push_back(&row);
+  }
+  for (const auto& [name, rows] : groups) {
+    // Some lines are run by only some of the members.
+    const double members = std::max(1, std::ranges::max(rows, {}, &perf::Row::ranks)->ranks);
+    double waiting = 0;
+    double transfer = 0;
+    for (const perf::Row* row : rows) {
+      waiting += share_of(summary, row->waiting) * row->ranks / members;
+      transfer += share_of(summary, row->transfer) * row->ranks / members;
+    }
+    const Labels with_group = labels + Labels{{"group", name}};
+    out.add(kGroupWaiting, with_group, std::min(waiting, 1.0));
+    out.add(kGroupTransfer, with_group, std::min(transfer, 1.0));
+    const std::uint64_t bandwidth = std::ranges::max(rows, {}, &perf::Row::transfer)->bus_bandwidth;
+    if (bandwidth != 0) out.add(kGroupBandwidth, with_group, bandwidth);
+  }
+}
+
 }  // namespace
 
 void add_job(Exposition& out, int slot, const model::Job& job, const model::Incident* incident,
-             const collect::Stats& stats) {
+             const collect::Stats& stats, const perf::Summary* summary) {
   out.add(kJobInfo,
           labels_of(slot) + Labels{{"job_id", job.info.id},
                                    {"job_name", job.info.name},
@@ -94,6 +130,7 @@ void add_job(Exposition& out, int slot, const model::Job& job, const model::Inci
                                    {"workload", job.info.owner.workload}},
           1);
   out.add(kWorldSize, labels_of(slot), job.info.world_size);
+  if (summary != nullptr) add_groups(out, labels_of(slot), *summary);
 
   std::set<std::int64_t> local_ranks;
   for (const model::Rank& rank : job.ranks) {
@@ -115,6 +152,8 @@ void add_job(Exposition& out, int slot, const model::Job& job, const model::Inci
     out.add(kCulprit, labels, is_blamed(rank, incident) ? 1 : 0);
     add_progress(out, labels, rank);
     add_coverage(out, labels, rank);
+    if (const perf::RankWait* wait = summary != nullptr ? find_wait(*summary, rank.rank) : nullptr)
+      out.add(kWaiting, labels, wait->percent / 100.0);
     for (const collect::RankStats& own : stats.ranks) {
       if (own.rank == rank.rank && own.job_key == job.info.key) add_totals(out, labels, own);
     }

@@ -9,6 +9,7 @@
 #include "daemon/evidence/health.h"
 #include "daemon/oncall/state.h"
 #include "daemon/serve/ledger.h"
+#include "daemon/serve/profiles.h"
 #include "lib/model/cluster_health.h"
 #include "lib/model/overview.h"
 
@@ -33,6 +34,7 @@ struct NodeState : model::Overview {
   oncall::State on_call;
   std::optional<model::ClusterHealth> cluster;  // Empty without etcd.
   Ledger ledger;
+  Profiles profiles;
 };
 
 }  // namespace ncclwatch::serve

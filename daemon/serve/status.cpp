@@ -49,7 +49,8 @@ json::array not_observed(const model::Rank& rank, Time now) {
 }
 
 json::object rank_status(const model::Rank& rank, const model::Snapshot& snapshot,
-                         const report::GroupNames& groups) {
+                         const report::GroupNames& groups, const perf::Summary* summary) {
+  const perf::RankWait* wait = summary != nullptr ? find_wait(*summary, rank.rank) : nullptr;
   const model::Position position = main_position(rank);
   const model::Position total = total_position(rank);
   return {{"rank", rank.rank},
@@ -65,6 +66,7 @@ json::object rank_status(const model::Rank& rank, const model::Snapshot& snapsho
           {"pending_operations", pending_operations(rank)},
           {"oldest_pending", oldest_pending(rank, groups)},
           {"last_progress_at", format_timestamp(rank.last_progress_at, snapshot.wall_offset)},
+          {"waiting_share", wait != nullptr ? json::value(wait->percent / 100.0) : json::value()},
           {"tracking", model::name_of(rank.tracking)},
           {"not_observed", not_observed(rank, snapshot.taken_at)}};
 }
@@ -128,7 +130,8 @@ json::array job_status(const NodeState& state, const Caller& caller) {
     if (!caller.may_see(job.info.uid) || (model::has_ended(job) && incident == nullptr)) continue;
     const report::GroupNames groups(job.ranks, job.info.launchers);
     json::array ranks;
-    for (const model::Rank& rank : job.ranks) ranks.push_back(rank_status(rank, state.snapshot, groups));
+    for (const model::Rank& rank : job.ranks)
+      ranks.push_back(rank_status(rank, state.snapshot, groups, state.profiles.find(job.info.key)));
     jobs.push_back(json::object{{"id", job.info.id},
                                 {"key", job.info.key},
                                 {"name", job.info.name},

@@ -12,6 +12,7 @@ PLACE = "instance, job_slot, local_rank"
 MOST_LINES = 16  # A job may have thousands of ranks.
 RANK = "rank {{rank}}"
 OPERATION = "{{operation}}"
+GROUP = "{{group}}"
 
 
 def of_job(series: str) -> str:
@@ -94,16 +95,41 @@ def operations() -> list[Panel]:
     ]
 
 
-def stragglers() -> list[Panel]:
+def by_group(metric: str) -> str:
+    slots = f"max by (instance, job_slot) (ncclwatch_job_info{{{THIS_JOB}}})"
+    return f"avg by (group) (ncclwatch_group_{metric} * on (instance, job_slot) group_left () {slots})"
+
+
+def time_spent() -> list[Panel]:
     blamed = f'max by (culprit, culprit_nodes) (ncclwatch:alert:best{{{THIS_JOB}, alert="straggler"}})'
     return [
         graph(
+            "Waiting by group",
+            "The share of the time in which a member waits for the last one. It may overlap with compute.",
+            by_group("waiting_ratio"),
+            GROUP,
+            "percentunit",
+        ),
+        graph(
+            "Transfer by group",
+            "The share of the time in which a member transfers. It may overlap with compute.",
+            by_group("transfer_ratio"),
+            GROUP,
+            "percentunit",
+        ),
+        graph(
+            "Bus bandwidth by group",
+            "As nccl-tests defines it, for the call that transfers longest.",
+            by_group("bus_bandwidth_bytes_per_second"),
+            GROUP,
+            "Bps",
+        ),
+        graph(
             "Ranks that wait least",
-            "Mean time in an operation. The rank that arrives last waits for nobody, so a straggler on any "
-            "node is the lowest line.",
-            foremost("bottomk", mean_duration_by("rank")),
+            "The rank that arrives last waits for nobody, so a straggler is the lowest line.",
+            foremost("bottomk", of_job("ncclwatch_rank_waiting_ratio")),
             RANK,
-            "s",
+            "percentunit",
         ),
         graph("Stragglers", "As named by the daemons.", blamed, "{{culprit}} on {{culprit_nodes}}"),
     ]
@@ -144,7 +170,7 @@ def build() -> Dashboard:
     for title, panels in (
         ("Progress", progress()),
         ("Operations", operations()),
-        ("Stragglers", stragglers()),
+        ("Where the time goes", time_spent()),
         ("GPUs (from dcgm-exporter)", gpus()),
     ):
         job.with_row(Row(title))

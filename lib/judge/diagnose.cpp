@@ -33,11 +33,8 @@ void report_suspension(const Inquiry& inquiry, Findings& findings) {
 Findings apply_rules(const Inquiry& inquiry) {
   Findings findings;
   // Comparing calls is the only costly rule, and an idle job has no new ones.
-  if (!inquiry.stalled.empty() || inquiry.now - last_progress_of(inquiry.job) <= kFreshCalls) {
-    const Rounds rounds(inquiry.index);
-    find_mismatch(inquiry, rounds, findings);
-    find_straggler(inquiry, rounds, findings);
-  }
+  if (!inquiry.stalled.empty() || inquiry.now - last_progress_of(inquiry.job) <= kFreshCalls)
+    find_mismatch(inquiry, Rounds(inquiry.index), findings);
   if (is_suspended(inquiry.job)) {
     report_suspension(inquiry, findings);
     return findings;
@@ -112,8 +109,13 @@ bool may_be_stalled(const Rank& rank, Time limit) {
 
 }  // namespace
 
-std::optional<Verdict> diagnose(const Job& job, const Policy& policy, const History& history, Time now) {
-  return diagnose(job, policy, history, now, apply_rules);
+std::optional<Verdict> diagnose(const Job& job, const Policy& policy, const History& history, Time now,
+                                const Verdict* straggler) {
+  return diagnose(job, policy, history, now, [straggler](const Inquiry& inquiry) {
+    Findings findings = apply_rules(inquiry);
+    if (straggler != nullptr) findings.verdicts.push_back({*straggler});
+    return findings;
+  });
 }
 
 std::optional<Verdict> diagnose(const Job& job, const Policy& policy, const History& history, Time now,

@@ -9,9 +9,11 @@
 // The diagnosis of one moment. Judge adds what came before it.
 namespace ncclwatch::judge {
 
-// The one verdict that best explains the job at `now`, or nothing if it is healthy.
+// The one verdict that best explains the job at `now`, or nothing if it is healthy. A straggler is found
+// elsewhere, from more than one moment.
 std::optional<model::Verdict> diagnose(const model::Job& job, const model::Policy& policy,
-                                       const model::History& history, Time now);
+                                       const model::History& history, Time now,
+                                       const model::Verdict* straggler = nullptr);
 
 struct Inquiry;
 struct Findings;

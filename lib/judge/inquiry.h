@@ -45,7 +45,6 @@ void clear_waiting_gpus(const Inquiry& inquiry, Findings& findings);
 // Waits that end inside NCCL.
 void find_stuck_transport(const Inquiry& inquiry, Findings& findings);
 void find_silence(const Inquiry& inquiry, Findings& findings);
-void find_straggler(const Inquiry& inquiry, const Rounds& rounds, Findings& findings);
 
 // For waits that end inside NCCL, unchanged `since` then, when these members have died or stopped.
 void blame_dead(const Inquiry& inquiry, const NodeIds& ends, const std::vector<const Rank*>& dead, Time since,

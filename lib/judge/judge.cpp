@@ -36,7 +36,7 @@ std::optional<Verdict> Judge::examine(const Observation& seen) {
   const Policy policy = policy_for(seen.job, seen.policy);
   if (hearing == nullptr) {
     clock_.watch(seen.job, policy, open(), seen.now);
-    return diagnose(seen.job, seen.policy, history(), seen.now);
+    return diagnose(seen.job, seen.policy, history(), seen.now, seen.straggler);
   }
   clock_.hear(seen.job, policy, open(), hearing->history, seen.now);
   std::optional<Verdict> verdict = diagnose(seen.job, seen.policy, history(), seen.now);
@@ -44,8 +44,7 @@ std::optional<Verdict> Judge::examine(const Observation& seen) {
       (has_ended_everywhere(seen.job) || seen.now - hearing->mismatch->since >= kWaitForOtherSides)) {
     return hearing->mismatch;
   }
-  // Each node looks for its own, since their clocks differ.
-  return is_straggler(verdict) ? std::nullopt : verdict;
+  return verdict;
 }
 
 RulingPtr Judge::rule(const Observation& seen, const std::optional<Verdict>& verdict) {
@@ -94,12 +93,12 @@ Ruling Judge::capture(const Observation& seen, const std::optional<Verdict>& ver
   return ruling;
 }
 
-// A snapshot holds only the last operations, so how long a rank has straggled is kept here.
+// A finding covers only the last seconds, so how long a rank has straggled is kept here.
 std::optional<Ruling> Judge::rule_on_straggler(const Observation& seen,
                                                const std::optional<Verdict>& verdict) {
   if (!is_straggler(verdict)) return straggler_.step(seen, {});
   if (std::exchange(last_straggled_at_, seen.now) < seen.now - seen.page_after() / 3)
-    straggling_since_ = verdict->since;
+    straggling_since_ = seen.now;
   return straggler_.step(seen, seen.now - straggling_since_ >= seen.page_after() ? *verdict : Verdict());
 }
 

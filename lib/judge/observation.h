@@ -21,6 +21,7 @@ struct Observation {
   Duration wall_offset{};
   bool is_acted_on = false;          // A hook or a kill has begun, so ranks may leave because of that.
   const Hearing* hearing = nullptr;  // Only for a leader.
+  const model::Verdict* straggler = nullptr;
 
   Duration page_after() const { return page_after_for(policy, job.info.page_after); }
 };

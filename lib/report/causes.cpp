@@ -97,7 +97,7 @@ struct Sentences {
                         approximate(it.average)),
             fmt::format("late {} times in {}, which kept the others waiting for {}", it.times_late,
                         approximate(it.span), approximate(it.total)),
-            "compare its GPU's clocks and temperature, and the size of its input, with the other ranks'"};
+            "run `ncclwatch perf`, which says whether its host or its GPU is late, and between which lines"};
   }
   Words operator()(const cause::Silent& it) const {
     return {fmt::format("the job launched regularly, then stopped with nothing pending; {} {}",

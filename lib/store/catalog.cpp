@@ -152,7 +152,7 @@ std::vector<Entry> merge_copies(std::vector<Entry> entries) {
   std::map<std::pair<std::string, std::string>, std::size_t> latest;  // By job.
   std::vector<Entry> merged;
   for (Entry& entry : entries) {
-    // A straggler is found within a node.
+    // Each node names its own stragglers.
     if (!entry.job_key.empty() && entry.kind != "straggler") {
       const auto [place, is_new] = latest.try_emplace({tenant_of(entry), entry.job_key});
       if (!is_new && is_same_stall(merged[place->second], entry)) {

@@ -1,6 +1,7 @@
 add_subdirectory(evidence)
 add_subdirectory(sim)
 add_subdirectory(judge)
+add_subdirectory(perf)
 add_subdirectory(rdma)
 add_subdirectory(settings)
 add_subdirectory(report)

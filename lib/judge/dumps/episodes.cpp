@@ -20,7 +20,7 @@ class Matcher {
   explicit Matcher(const std::vector<Incident>& dumps) : dumps_(dumps), is_placed_(dumps.size()) {
     for (const Incident& dump : dumps) {
       const DumpFacts& facts = facts_.emplace_back(facts_of(dump));
-      // A straggler is found within a node.
+      // Each node names its own stragglers.
       if (dump.verdict.kind == Kind::straggler) continue;
       for (const auto& [link, seats] : facts.seats)
         holders_[{tenant_of(dump.job), link}].push_back(facts_.size() - 1);

@@ -41,7 +41,8 @@ std::optional<Analysis> analyze_merged(const std::vector<Incident>& dumps, const
 }  // namespace
 
 Incident reanalyze(Incident incident) {
-  if (!holds_all_that_was_seen(incident)) return incident;
+  // A straggler is found from more operations than a dump holds.
+  if (!holds_all_that_was_seen(incident) || incident.verdict.kind == Kind::straggler) return incident;
   Job job{incident.job, std::move(incident.ranks), incident.nodes, incident.absent};
   const Time now = incident.judged_at = incident.captured_at;
   IncidentIds ids;

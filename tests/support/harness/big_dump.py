@@ -106,8 +106,15 @@ def plant(kind, rank, world, when):
         rank.issue("AllReduce", "data", when + 0.01, "started", count=25_000_000)
 
 
+def straggler(rank, steps):
+    """Its verdict, which rests on more than a dump holds."""
+    facts = {"times_late": steps, "average": "500ms", "total": f"{steps / 2}s", "span": f"{steps}s"}
+    verdict = {"kind": "straggler", "severity": "info", "culprits": [CULPRIT], "cause": {"Straggler": facts}}
+    return verdict | {"operation": rank["operations"][-2], "since": at(0)}
+
+
 def big_dump(kind, world, steps=4):
-    """The content of an incident.json that has no verdict yet."""
+    """The content of an incident.json that has no verdict yet, unless it is a straggler's."""
     now = steps + (0 if kind in ("none", "straggler") else 70)
     ranks = [Rank(number, world) for number in range(world)]
     for rank in ranks:
@@ -116,9 +123,7 @@ def big_dump(kind, world, steps=4):
             has_come = step + (0.5 if kind == "straggler" else 0)
             rank.issue("AllGather", "tensor", has_come if is_late else step, has_come + 0.01)
             rank.issue("AllReduce", "data", has_come + 0.01, has_come + 0.2, count=25_000_000)
-        if kind == "straggler":
-            rank.fields["node"] = node_of(0)  # Stragglers are found within a node.
-        elif kind not in ("none", "silent"):
+        if kind not in ("none", "silent", "straggler"):
             plant(kind, rank, world, steps)
 
     lost = [rank.number for rank in ranks if kind == "unknown" and node_of(rank.number) == node_of(CULPRIT)]
@@ -127,7 +132,7 @@ def big_dump(kind, world, steps=4):
     return {
         "schema": 1,
         "id": "20261225T030714Z-48211",
-        "verdict": {},
+        "verdict": straggler(seen[CULPRIT], steps) if kind == "straggler" else {},
         "node": node_of(0),
         "opened_at": at(now),
         "captured_at": at(now),

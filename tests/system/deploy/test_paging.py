@@ -54,6 +54,7 @@ def test_one_page_names_the_culprit_and_resolves_and_every_dashboard_query_has_d
     prometheus.wait_for('ALERTS{alertname="NcclJobStraggler"}')
     webhook.metrics = as_dcgm_exporter(daemon)
     prometheus.wait_for("rate(ncclwatch_operation_duration_seconds_count[5s]) > 0")
+    prometheus.wait_for("ncclwatch_group_bus_bandwidth_bytes_per_second")
     for rank in slow.ranks:
         rank.kill()
     prometheus.wait_for("ncclwatch_ranks == 0")

@@ -17,6 +17,7 @@ from bench.flight_recorder import measure as measure_flight_recorder
 from bench.links import measure as measure_links
 from bench.listing import measure as measure_listing
 from bench.private import measure as measure_private
+from bench.slow_jobs import measure as measure_slow_jobs
 from bench.stopwatch import time_all_reduce
 from bench.usage import cpu_seconds, resident_mebibytes
 from bench.wheel import measure as measure_wheel
@@ -178,6 +179,10 @@ def links(processes, _daemon):
     measure_links(processes, row)
 
 
+def perf(processes, _daemon):
+    measure_slow_jobs(processes, row)
+
+
 def flight_recorder(processes, _):
     measure_flight_recorder(processes, row)
 
@@ -200,6 +205,7 @@ PARTS = {
         idle,
         proof,
         links,
+        perf,
         diagnosis,
         doctor_log,
         listing,

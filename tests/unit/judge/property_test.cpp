@@ -92,7 +92,7 @@ TEST(RandomJobs, AValidJobCutAtAnyMomentProvesNothing) {
     AbstractJob cut(trial.job.program, seed);
     cut.run(static_cast<int>(trial.random() % events));
     const Kind at_once = Scene(cut).verdict_after(0s).value_or(Verdict()).kind;
-    ASSERT_TRUE(at_once == Kind::none || at_once == Kind::straggler) << "seed " << seed;
+    ASSERT_EQ(at_once, Kind::none) << "seed " << seed;
     // Hosts and compute kernels may be as slow as they like; only the transport is trusted to move.
     cut.drain();
     const auto verdict = trial.look_at(cut).verdict_after(1h);

@@ -192,36 +192,5 @@ TEST(Silent, IsNeverAServerOrAJobWithNoRoutine) {
   EXPECT_EQ(Scene(2, "*: AllReduce 8 f32").after(24h), "healthy");
 }
 
-TEST(Straggler, IsTheRankThatKeepsArrivingLate) {
-  EXPECT_EQ(Scene(3, "1: 50x sleep 1s; AllReduce 8 f32; sync\n0,2: 50x sleep 0.5s; AllReduce 8 f32; sync")
-                .after(0s),
-            "info straggler 1");
-}
-
-TEST(Straggler, IsNotTheRankThatPassesItsDelayOn) {
-  const Scene scene(3,
-                    "0: 50x sleep 1s; AllReduce 8 f32 on=1; sync\n1: 50x AllReduce 8 f32 on=1; sync; "
-                    "AllReduce 8 f32 on=2; sync\n"
-                    "2: 50x AllReduce 8 f32 on=2; sync",
-                    {{0, 1}, {1, 2}});
-  EXPECT_EQ(scene.after(0s), "info straggler 0");
-}
-
-TEST(Straggler, OfATransferIsOnlyOneThatKeepsItsPeerWaiting) {
-  EXPECT_EQ(Scene(2, "0: 50x sleep 1s; Send 8 f32 peer=1\n1: 50x Recv 8 f32 peer=0; sync").after(0s),
-            "info straggler 0");
-  EXPECT_EQ(Scene(2, "0: 50x Send 8 f32 peer=1; sync\n1: 50x sleep 1s; Recv 8 f32 peer=0").after(0s),
-            "healthy");
-}
-
-TEST(Straggler, IsNotOneLongPauseOrRanksTakingTurns) {
-  EXPECT_EQ(Scene(2, kWarm + "1: sleep 8s\n" + kWarm).after(0s), "healthy");
-  EXPECT_EQ(Scene(2,
-                  "0: 20x sleep 1s; AllReduce 8 f32; sync; AllReduce 8 f32; sync\n"
-                  "1: 20x AllReduce 8 f32; sync; sleep 1s; AllReduce 8 f32; sync")
-                .after(0s),
-            "healthy");
-}
-
 }  // namespace
 }  // namespace ncclwatch::test

@@ -33,7 +33,10 @@ class Incidents : public testing::Test {
       const Snapshot snapshot{"node", scene.stopped_at + elapsed, {}, {scene.job_after(elapsed)}};
       const Job& job = snapshot.jobs.front();
       const Policy policy;
-      const judge::Observation seen{job, policy, snapshot.taken_at};
+      const judge::Observation seen{.job = job,
+                                    .policy = policy,
+                                    .now = snapshot.taken_at,
+                                    .straggler = straggler ? &*straggler : nullptr};
       node->recorder.record(snapshot, job, policy, node->judge.rule(seen, node->judge.examine(seen)).get());
       for (const store::Event& event : node->recorder.end_tick(snapshot)) {
         last = event.incident;
@@ -65,6 +68,7 @@ class Incidents : public testing::Test {
 
   std::unique_ptr<Node> node = std::make_unique<Node>();
   Duration elapsed{};
+  std::optional<Verdict> straggler;
   model::IncidentPtr last;
   std::set<std::string> ids;
 };

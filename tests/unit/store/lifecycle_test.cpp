@@ -170,13 +170,20 @@ TEST_F(Incidents, AnOldIncidentIsRefreshedSoonAfterARestartAndWhenHastened) {
 }
 
 TEST_F(Incidents, AStragglerMustLastAWholeWindow) {
-  const auto straggling = [](const std::string& steps) {
-    return Scene(
-        3, "1: " + steps + "x sleep 1s; AllReduce 8 f32; sync\n0,2: " + steps + "x AllReduce 8 f32; sync");
-  };
-  EXPECT_THAT(watch(straggling("20"), 25s), IsEmpty());
-  elapsed = 0s;
-  EXPECT_THAT(watch(straggling("70"), 5s), ElementsAre("info straggler 1"));
+  const Verdict late{.kind = Kind::straggler,
+                     .blame = blame::Ranks{{1}},
+                     .cause = cause::Straggler{20, 1s, 20s, 20s},
+                     .operation = recovered().job.ranks[1].operations.back(),
+                     .since = recovered().stopped_at - 20s};
+  straggler = late;
+  EXPECT_THAT(watch(recovered(), 55s), IsEmpty());
+  straggler.reset();
+  EXPECT_THAT(watch(recovered(), 25s), IsEmpty());
+  straggler = late;
+  EXPECT_THAT(watch(recovered(), 55s), IsEmpty());
+  EXPECT_THAT(watch(recovered(), 10s), ElementsAre("info straggler 1"));
+  straggler.reset();
+  EXPECT_THAT(watch(recovered(), 70s), ElementsAre("resolved"));
 }
 
 TEST_F(Incidents, IdsAreUniqueAndSafeAsFileNames) {

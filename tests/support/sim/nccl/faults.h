@@ -1,4 +1,5 @@
-// Faults that a test asks for through the environment. Each variable counts from 1, within its process.
+// Faults that a test asks for through the environment. Each that ends in _AT counts from 1, within its
+// process.
 #pragma once
 
 #include <array>
@@ -18,6 +19,9 @@ inline std::array<char, 1024> last_warning;
 
 // Counts a launch.
 LaunchFault next_launch_fault();
+
+// NCCLSIM_SLOW_BYTES: an operation of that size takes 50 ms longer, as over a slow link.
+void linger_if_slow(std::uint64_t bytes);
 
 // Counts an attempt to join a communicator; NCCLSIM_INIT_ERROR_AT picks the one that fails.
 bool next_join_fails();

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "tests/support/sim/nccl/arithmetic.h"
+#include "tests/support/sim/nccl/faults.h"
 #include "tests/support/sim/nccl/transfer.h"
 
 namespace ncclwatch::sim {
@@ -197,6 +198,7 @@ void run_kernel(ncclComm& communicator, std::span<const Operation> operations) {
   Kernel kernel(communicator);
   for (const Operation& operation : operations) kernel.add(operation);
   kernel.run();
+  for (const Operation& operation : operations) linger_if_slow(operation.bytes);
 }
 
 }  // namespace ncclwatch::sim

@@ -1,0 +1,73 @@
+#include "daemon/profiler.h"
+
+#include <utility>
+
+#include "lib/base/text.h"
+#include "lib/perf/straggler.h"
+#include "lib/perf/words.h"
+#include "lib/report/announcement.h"
+
+namespace ncclwatch::daemon {
+namespace {
+
+constexpr std::chrono::seconds kReviewPeriod{1};
+// A run asks twice a second.
+constexpr std::chrono::seconds kEndingKeptFor{15};
+
+}  // namespace
+
+void Profiler::tick(const model::Overview& overview, cluster::Cluster* cluster) {
+  const auto has_gone = [&overview](const auto& entry) { return overview.find_job(entry.first) == nullptr; };
+  std::erase_if(jobs_, has_gone);
+  std::erase_if(stragglers_, has_gone);
+  std::erase_if(profiles_.summaries, has_gone);
+  std::erase_if(profiles_.endings, [&overview](const serve::Profiles::Ending& ending) {
+    return overview.snapshot.taken_at - ending.at > kEndingKeptFor;
+  });
+  for (const model::Job& job : overview.snapshot.jobs) {
+    const CpuMeter meter = sensors_.meter(job.info.uid);
+    follow(job, overview, cluster != nullptr ? cluster->survey(job.info.key) : nullptr);
+  }
+}
+
+void Profiler::follow(const model::Job& job, const model::Overview& overview, cluster::Survey* survey) {
+  const Time now = overview.snapshot.taken_at;
+  const std::string& key = job.info.key;
+  State& state = jobs_[key];
+  state.meter.follow(job);
+  if (survey != nullptr) survey->tick(job, state.meter, now);
+  const bool ends = has_ended(job) && !state.has_ended;
+  state.has_ended = has_ended(job);
+  if (const model::IncidentPtr open = overview.open_incident(key); open || !ends)
+    state.is_in_trouble = open && report::is_alarming(*open);
+
+  perf::SummaryPtr& summary = profiles_.summaries[key];
+  const bool is_surveyed = survey != nullptr && survey->is_held();
+  const bool is_job_wide = is_surveyed && survey->summary();
+  if (is_job_wide) summary = survey->summary();
+  if (now < state.review_at && !ends) return;
+  state.review_at = now + kReviewPeriod;
+  if (!is_job_wide && std::exchange(state.reviewed_span, state.meter.span()) != state.meter.span()) {
+    const perf::Timings timings = state.meter.timings(overview.snapshot.node);
+    if (perf::SummaryPtr own = summarize({&timings, 1}, job.info, now)) summary = std::move(own);
+  }
+  if (!is_surveyed && state.meter.is_due()) state.meter.turn();
+
+  stragglers_.erase(key);
+  if (!summary) return;
+  if (auto straggler = straggler_in(*summary, job, policy_, now)) stragglers_[key] = std::move(*straggler);
+  // After a hang or a crash, that is what the log should end with.
+  if (ends && !state.is_in_trouble) note_ending(job, *summary, now);
+}
+
+void Profiler::note_ending(const model::Job& job, const perf::Summary& summary, Time now) {
+  const model::Rank* first = find_rank(job.ranks, 0);
+  if (job.info.run_tag.empty() || first == nullptr) return;
+  const auto task = first->environment.find("NCCLWATCH_TASK");
+  std::string text;
+  for (const std::string& line : lines_of(summary, job.info)) text += "ncclwatch: " + printable(line) + "\n";
+  profiles_.endings.push_back({job.info.uid, job.info.run_tag,
+                               task != first->environment.end() ? task->second : "", std::move(text), now});
+}
+
+}  // namespace ncclwatch::daemon

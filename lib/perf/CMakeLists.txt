@@ -1,0 +1,1 @@
+ncclwatch_part(perf USES base proto model report)
