@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/dump_files.h"
 #include "cli/recordings/collection.h"
 #include "cli/try_each.h"
 #include "lib/judge/dumps/reanalyze.h"
@@ -14,29 +15,6 @@ namespace ncclwatch::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Enough for a copy such as NODE/var/lib/ncclwatch/ID/incident.json.
-constexpr int kMaxDepth = 5;
-
-// Copies from several nodes have the same names, so they get a folder each, or are renamed.
-bool is_named_like_a_dump(const fs::path& file) {
-  return file.extension() == ".json" && file.stem().string().find("incident") != std::string::npos;
-}
-
-// Ascending, since ids begin with the time. Hidden ones are an editor's or an archive's.
-std::vector<fs::path> files_below(const fs::path& folder) {
-  std::vector<fs::path> files;
-  // Other users' incidents are not readable, and are passed over.
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied);
-  for (; entry != fs::recursive_directory_iterator(); ++entry) {
-    if (entry.depth() == kMaxDepth) entry.disable_recursion_pending();
-    std::error_code unreadable;
-    if (entry->is_regular_file(unreadable) && !entry->path().filename().string().starts_with('.'))
-      files.push_back(entry->path());
-  }
-  std::ranges::sort(files);
-  return files;
-}
 
 // Gives our own dumps at `path`, and hands other files to `others`.
 std::vector<fs::path> sort_files(const fs::path& path, recordings::Collection& others) {

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
@@ -7,7 +6,9 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/discovery.h"
+#include "cli/dump_files.h"
 #include "cli/output.h"
+#include "cli/running_jobs.h"
 #include "cli/try_each.h"
 #include "lib/base/text.h"
 #include "lib/judge/dumps/merge.h"
@@ -36,10 +37,6 @@ model::Incident incident_in(const json::value& reply) {
   return model::incident_from_json(json::serialize(reply.at("incident")));
 }
 
-bool is_readable(const fs::path& path) {
-  return access(path.c_str(), R_OK) == 0;
-}
-
 // With the ranks of the job's other nodes, as far as their dumps lie beside it.
 Dump whole(Dump own) {
   if (!own.incident.job_wide) return own;
@@ -64,12 +61,6 @@ void add_stored(std::vector<Dump>& found, const fs::path& path) {
   if (files.empty()) return;
   Dump newest = load_dump(files.back());
   found.push_back(fs::is_directory(path) ? whole(std::move(newest)) : std::move(newest));
-}
-
-// The node's dumps are closed to users, so a path there is asked for by the id that it holds.
-std::string id_in(fs::path path) {
-  if (!path.has_filename() || path.filename() == "incident.json") path = path.parent_path();
-  return path.filename();
 }
 
 std::vector<Dump> find_to_show(const Query& query, const std::string& id_or_path) {
@@ -108,31 +99,6 @@ std::string describe_absence(const std::string& id_or_path) {
   }
   return fmt::format("\"{}\" is neither a readable path, nor an incident of yours in a daemon or in ./{}",
                      id_or_path, kLocalDumpDir);
-}
-
-struct RunningJob {
-  fs::path socket;
-  std::string key;
-  std::string id;
-};
-
-std::vector<RunningJob> find_jobs(const std::vector<Answer>& daemons, const std::string& wanted) {
-  std::vector<RunningJob> matching;
-  std::vector<std::string> others;
-  for (const Answer& daemon : daemons) {
-    for (const json::value& job : daemon.reply.at("jobs").as_array()) {
-      const RunningJob running{daemon.socket, text_at(job, "key"), text_at(job, "id")};
-      if (wanted.empty() || wanted == running.id || wanted == running.key || wanted == text_at(job, "name")) {
-        matching.push_back(running);
-      } else {
-        others.push_back(running.id);
-      }
-    }
-  }
-  if (!matching.empty()) return matching;
-  if (others.empty()) throw std::runtime_error("no job of yours is running");
-  throw std::runtime_error(
-      fmt::format("no job \"{}\" is running; yours are {}", wanted, fmt::join(others, ", ")));
 }
 
 // It is this process that writes, so the files are the user's own.

@@ -12,6 +12,7 @@
 #include "cli/selftest/test_job.h"
 #include "cli/site/site.h"
 #include "cli/top/top.h"
+#include "cli/trace/trace.h"
 #include "lib/settings/flags.h"
 
 namespace ncclwatch::cli {
@@ -83,6 +84,16 @@ constexpr const char* kDumpFooter = R"(The job keeps running, and nothing alerts
 Examples:
   ncclwatch dump
   ncclwatch dump 48211 --dump-dir /scratch/dumps)";
+
+constexpr const char* kTraceFooter = R"(
+
+Open the file at ui.perfetto.dev. It has each rank's last 256 operations and its unfinished ones.
+A running job is traced on all its nodes, and no dump is stored.
+
+Examples:
+  ncclwatch trace > trace.json
+  ncclwatch trace 48211 > trace.json
+  ncclwatch trace dumps-of-gpu-05 dumps-of-gpu-06 > trace.json)";
 
 constexpr const char* kSnoozeFooter = R"(Incidents are still found and stored meanwhile.
 
@@ -162,11 +173,14 @@ CLI::App* add_report(CLI::App& app, Arguments& given, const char* name, const ch
   return command;
 }
 
-CLI::App* add_query(CLI::App& app, Arguments& given, const char* name, const char* description) {
-  CLI::App* command = add_report(app, given, name, description);
+CLI::App* add_socket(CLI::App* command, Arguments& given) {
   command->add_option("--socket", given.query.socket, "Ask only the daemon with this --socket")
       ->type_name("PATH");
   return command;
+}
+
+CLI::App* add_query(CLI::App& app, Arguments& given, const char* name, const char* description) {
+  return add_socket(add_report(app, given, name, description), given);
 }
 
 CLI::Option* add_full(CLI::App& command, Arguments& given) {
@@ -216,6 +230,15 @@ void add_list(CLI::App& app, Arguments& given) {
   list->add_option("FOLDER", given.list.folders, "A folder of dumps, of one node or of many")
       ->type_name("")
       ->excludes("--socket");
+}
+
+void add_trace(CLI::App& app, Arguments& given) {
+  CLI::App* trace = app.add_subcommand("trace", "Print a job's recent operations as a trace for Perfetto");
+  add_socket(trace, given)->footer(std::string(kTraceExactness) + kTraceFooter);
+  trace
+      ->add_option("JOB_OR_DUMP", given.paths,
+                   "A job's id or name, an incident's id, or paths of dumps; your only job if left out")
+      ->type_name("");
 }
 
 void add_selftest(CLI::App& app, selftest::Options& given) {
@@ -289,6 +312,7 @@ void add_commands(CLI::App& app, Arguments& given) {
   dump->footer(kDumpFooter);
   dump->add_option("JOB", given.subject, "A job's id or name; all of yours if left out")->type_name("");
   dump->add_option("--dump-dir", given.dump_dir, "Where to save it")->type_name("DIR")->capture_default_str();
+  add_trace(app, given);
   CLI::App* snooze = add_query(app, given, "snooze", "Stop a job's alerts and actions for a while");
   snooze->footer(kSnoozeFooter);
   snooze->add_option("JOB", given.subject, "A job's id or name")->type_name("")->required();
@@ -341,6 +365,7 @@ int start(int argc, char** argv) {
   if (app.got_subcommand("top")) return top(given.query, given.refreshes);
   if (app.got_subcommand("show")) return show(given.query, given.subject, given.html);
   if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);
+  if (app.got_subcommand("trace")) return trace(given.query, given.paths);
   if (app.got_subcommand("snooze")) return snooze(given.query, given.subject, given.length);
   return analyze(given.query, given.paths, given.html);
 }

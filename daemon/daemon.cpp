@@ -132,7 +132,7 @@ class Daemon {
         web_(state_, sensors_.collector.stats()),
         http_(io, settings.listen_address, std::bind_front(&Daemon::serve_page, this)),
         control_(state_, on_call_, sensors_.collector, std::bind_front(&Pipeline::capture, &pipeline_),
-                 writer, reader, settings, metrics_url()),
+                 std::bind_front(&Daemon::gather, this), writer, reader, settings, metrics_url()),
         control_server_(io, settings::control_socket_for(settings.socket),
                         std::bind_front(&Daemon::answer, this)),
         dump_keeper_(writer),
@@ -169,6 +169,10 @@ class Daemon {
   serve::Page serve_page(std::string_view path) {
     if (path == "/metrics") ++state_.health.scrapes;
     return web_.get(path, Time::clock::now());
+  }
+
+  std::shared_ptr<const cluster::Gathering> gather(const std::string& job_key) {
+    return cluster_ ? cluster_->gather(job_key) : nullptr;
   }
 
   void await_signal() {

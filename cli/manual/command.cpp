@@ -15,7 +15,7 @@ std::vector<std::string> choices_for(const std::string& name) {
 }
 
 Offer offer_for(const std::string& name) {
-  if (name == "PATH" || name == "FILE" || name == "INCIDENT") return Offer::file;
+  if (name == "PATH" || name == "FILE" || name == "INCIDENT" || name == "JOB_OR_DUMP") return Offer::file;
   if (name == "DIR") return Offer::folder;
   if (name == "COMMAND") return Offer::command;
   return choices_for(name).empty() ? Offer::nothing : Offer::choice;

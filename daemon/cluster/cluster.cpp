@@ -164,6 +164,11 @@ std::vector<Cluster::HeardSnooze> Cluster::take_snoozes() {
   return heard;
 }
 
+std::shared_ptr<const Gathering> Cluster::gather(const std::string& job_key) {
+  const Place* place = find(job_key);
+  return place != nullptr && !session_.is_cut_off(session_.now()) ? place->member->gather() : nullptr;
+}
+
 bool Cluster::stop(Time now) {
   std::erase_if(places_, [now](const auto& entry) {
     const Place& place = entry.second;

@@ -47,6 +47,9 @@ class Cluster {
   void snooze(const std::string& job_key, std::optional<Duration> length);
   std::vector<HeardSnooze> take_snoozes();
 
+  // Has all nodes of the job report. Null if it has no others, or etcd is out of reach.
+  std::shared_ptr<const Gathering> gather(const std::string& job_key);
+
   // Tells the other nodes that only the daemon stops. Call it again and again, until it says that it is done.
   bool stop(Time now);
 

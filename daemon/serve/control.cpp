@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "daemon/serve/status.h"
+#include "daemon/serve/trace_reply.h"
 #include "lib/base/text.h"
 #include "lib/report/report.h"
 #include "lib/settings/options.h"
@@ -146,13 +147,14 @@ void answer_on(ControlQueue& queue, unsigned uid, const ControlServer::Reply& re
 }  // namespace
 
 Control::Control(const NodeState& state, oncall::OnCall& on_call, const collect::Collector& collector,
-                 Capture capture, store::DumpStore& dumps, Worker& disk_reader,
+                 Capture capture, Gather gather, store::DumpStore& dumps, Worker& disk_reader,
                  const settings::Settings& settings, std::string metrics_url)
     : state_(state),
       runs_(on_call.runs()),
       snoozes_(state, on_call),
       collector_(collector),
       capture_(std::move(capture)),
+      gather_(std::move(gather)),
       dumps_(dumps),
       settings_(settings),
       metrics_url_(std::move(metrics_url)),
@@ -170,6 +172,7 @@ void Control::handle(const Caller& caller, const std::string& request, const Rep
     if (command == "list") return list(caller, reply);
     if (command == "delivery") return reply(delivery(caller, text_field(fields, "job")));
     if (command == "capture") return capture(caller, text_field(fields, "job"), reply);
+    if (command == "trace") return trace(caller, text_field(fields, "job"), reply);
     if (command == "snooze") {
       const json::array jobs =
           snoozes_.snooze(caller, text_field(fields, "job"), text_field(fields, "length"));
@@ -234,14 +237,38 @@ std::string Control::delivery(const Caller& caller, const std::string& job_key) 
   return json::serialize(reply);
 }
 
-void Control::capture(const Caller& caller, const std::string& job_key, const Reply& reply) {
+const model::Job& Control::job_of(const Caller& caller, const std::string& job_key) const {
   const model::Job* job = state_.find_job(job_key);
   if (job == nullptr || !caller.may_see(job->info.uid))
     throw std::runtime_error("no such job of yours is running");
-  capture_(job_key, [this, uid = caller.uid,
-                     admitted = from_memory_.admit(caller.uid, reply)](const IncidentPtr& captured) {
+  return *job;
+}
+
+void Control::capture(const Caller& caller, const std::string& job_key, const Reply& reply) {
+  const model::Job& job = job_of(caller, job_key);
+  capture_(job.info.key, [this, uid = caller.uid,
+                          admitted = from_memory_.admit(caller.uid, reply)](const IncidentPtr& captured) {
     if (!captured) return admitted(error_reply("the job ended before it was captured"));
     answer_on(from_memory_, uid, admitted, [captured] { return incident_reply(captured.get(), ""); });
+  });
+}
+
+void Control::trace(const Caller& caller, const std::string& job_key, const Reply& reply) {
+  const model::Job& job = job_of(caller, job_key);
+  const Reply admitted = from_memory_.admit(caller.uid, reply);
+  const model::Snapshot& snapshot = state_.snapshot;
+  const auto own = std::make_shared<model::Incident>(
+      model::Incident{{.job = job.info},
+                      {},
+                      {.node = snapshot.node, .captured_at = snapshot.taken_at, .ranks = job.ranks},
+                      snapshot.wall_offset});
+  deferred_.emplace_back([this, uid = caller.uid, admitted, own, gathering = gather_(job_key)] {
+    if (gathering && !gathering->is_over(state_.snapshot.taken_at)) return false;
+    std::map<std::string, cluster::Overheard> reports;
+    if (gathering) reports = gathering->reports();
+    answer_on(from_memory_, uid, admitted,
+              [own, reports = std::move(reports)] { return trace_reply(*own, reports); });
+    return true;
   });
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/cluster/rounds/gathering.h"
 #include "daemon/collect/collector.h"
 #include "daemon/serve/control_queue.h"
 #include "daemon/serve/snooze_requests.h"
@@ -22,6 +23,8 @@ namespace ncclwatch::serve {
 //   delivery  job (its key)    scrapes, alertmanagers (url, taken, failed); and if the job has an open
 //                              incident, dump_path, stored, dump_failed and paging
 //   capture   job (its key)    incident
+//   trace     job (its key)    views (for each node an incident, with only the job and its ranks), history
+//                              (about how many finished operations each rank may have)
 //   snooze    job, length      jobs (id, key, snoozed_until). `length` is a duration, or "off".
 //   run       tag, after,      notices (number, text) past `after`, used_nccl. With `last`, the reply
 //             last, kill       waits until all that the job did before the request has been judged. With
@@ -34,10 +37,12 @@ class Control {
  public:
   // Records the job with that key soon, and hands the record over; null if the job has gone.
   using Capture = std::function<void(const std::string& job_key, std::function<void(model::IncidentPtr)>)>;
+  // As Cluster::gather.
+  using Gather = std::function<std::shared_ptr<const cluster::Gathering>(const std::string& job_key)>;
 
   Control(const NodeState& state, oncall::OnCall& on_call, const collect::Collector& collector,
-          Capture capture, store::DumpStore& dumps, Worker& disk_reader, const settings::Settings& settings,
-          std::string metrics_url);
+          Capture capture, Gather gather, store::DumpStore& dumps, Worker& disk_reader,
+          const settings::Settings& settings, std::string metrics_url);
 
   void handle(const Caller& caller, const std::string& request, const ControlServer::Reply& reply);
 
@@ -50,7 +55,9 @@ class Control {
   void find_incident(const Caller& caller, const std::string& id, const Reply& reply);
   void list(const Caller& caller, const Reply& reply);
   std::string delivery(const Caller& caller, const std::string& job_key) const;
+  const model::Job& job_of(const Caller& caller, const std::string& job_key) const;
   void capture(const Caller& caller, const std::string& job_key, const Reply& reply);
+  void trace(const Caller& caller, const std::string& job_key, const Reply& reply);
   void follow_run(const Caller& caller, const boost::json::object& request, const Reply& reply);
   bool wind_up(const oncall::RunLog::Reader& reader, bool may_wait);
 
@@ -59,6 +66,7 @@ class Control {
   SnoozeRequests snoozes_;
   const collect::Collector& collector_;
   Capture capture_;
+  Gather gather_;
   store::DumpStore& dumps_;
   const settings::Settings& settings_;
   std::string metrics_url_;

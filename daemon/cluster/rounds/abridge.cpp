@@ -35,25 +35,6 @@ void keep_first(std::vector<T>& values, std::size_t max_count) {
     values.erase(values.begin() + static_cast<std::ptrdiff_t>(max_count), values.end());
 }
 
-// Whole launches: the newest that are finished, and the oldest that are not.
-std::vector<Operation> recent_of(const std::vector<Operation>& all, std::size_t history) {
-  const std::size_t max_unfinished = std::min(4 * history, kMaxUnfinished);
-  std::size_t finished_left = all.size() - std::ranges::count_if(all, is_pending);
-  std::size_t unfinished = 0;
-  std::vector<Operation> kept;
-  for (auto first = all.begin(); first != all.end();) {
-    const auto last = std::find_if(first, all.end(),
-                                   [first](const Operation& each) { return each.launch != first->launch; });
-    const auto pending = static_cast<std::size_t>(std::count_if(first, last, is_pending));
-    finished_left -= (last - first) - pending;
-    if (pending > 0 ? unfinished < max_unfinished : finished_left < history)
-      kept.insert(kept.end(), first, last);
-    unfinished += pending;
-    first = last;
-  }
-  return kept;
-}
-
 std::size_t bytes_of(const CallSite& site) {
   std::size_t bytes = sizeof site;
   for (const SourceLine& frame : site.frames)
@@ -102,6 +83,24 @@ void abridge(RankEvidence& evidence, bool in_full, int world_size) {
 
 bool is_small(const JobInfo& job) {
   return job.world_size * kKeptHistory <= kHistoryOfJob;
+}
+
+std::vector<Operation> recent_of(const std::vector<Operation>& all, std::size_t history) {
+  const std::size_t max_unfinished = std::min(4 * history, kMaxUnfinished);
+  std::size_t finished_left = all.size() - std::ranges::count_if(all, is_pending);
+  std::size_t unfinished = 0;
+  std::vector<Operation> kept;
+  for (auto first = all.begin(); first != all.end();) {
+    const auto last = std::find_if(first, all.end(),
+                                   [first](const Operation& each) { return each.launch != first->launch; });
+    const auto pending = static_cast<std::size_t>(std::count_if(first, last, is_pending));
+    finished_left -= (last - first) - pending;
+    if (pending > 0 ? unfinished < max_unfinished : finished_left < history)
+      kept.insert(kept.end(), first, last);
+    unfinished += pending;
+    first = last;
+  }
+  return kept;
 }
 
 CallSite abridged(const CallSite& site) {

@@ -15,6 +15,10 @@ std::span<const T> first_of(const std::vector<T>& values, std::size_t max_count)
 // Every node of such a job always reports in full.
 bool is_small(const model::JobInfo& job);
 
+// Whole launches: about `history` of the newest finished operations, and four times as many of the oldest
+// unfinished ones.
+std::vector<model::Operation> recent_of(const std::vector<model::Operation>& all, std::size_t history);
+
 // Unless `in_full`, it has no stacks, few finished operations and call sites, and the settings of its first
 // rank only.
 model::Job abridged(const model::Job& job, bool in_full);

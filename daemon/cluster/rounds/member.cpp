@@ -26,6 +26,8 @@ constexpr int kRoundsOfTrial = 2;
 // four a second from a job of any size or speed.
 constexpr Duration kMinDigestPeriod = 5s;
 constexpr Duration kDigestPeriodPerNode = 250ms;
+// Each makes all nodes report, so a user who asks in a loop must wait.
+constexpr Duration kBetweenGatherings = 2s;
 constexpr const char* kByCommunicator = "communicator-";
 
 }  // namespace
@@ -43,10 +45,13 @@ Member::Member(Session& session, std::string tenant, const std::string& group, c
   take_seat(group);
 }
 
+Keys Member::keys() const {
+  return {fmt::format("{}/jobs/{}/{}/", session_.options().prefix, tenant_, group_)};
+}
+
 void Member::take_seat(const std::string& group) {
   group_ = group;
-  const Keys keys{fmt::format("{}/jobs/{}/{}/", session_.options().prefix, tenant_, group)};
-  seat_.emplace(session_, keys, std::bind_front(&Member::hear, this));
+  seat_.emplace(session_, keys(), std::bind_front(&Member::hear, this));
 }
 
 Guidance Member::observe(const Sight& sight) {
@@ -62,6 +67,7 @@ Guidance Member::observe(const Sight& sight) {
     keep_membership(sight.job);
     send_digests(sight);
     call_if_needed(sight);
+    keep_gathering(now);
     if (answer_at_ && now >= *answer_at_) answer(sight);
     const RulingPtr told = told_ruling();
     const Ruling* leaders = is_open(told) ? told.get() : nullptr;
@@ -234,6 +240,23 @@ void Member::call_if_needed(const Sight& sight) {
   has_called_ = true;
   Membership& membership = seat_->membership();
   ++(has_news || has_offer || has_recovered ? membership.news : membership.waits);
+  seat_->rewrite();
+}
+
+std::shared_ptr<const Gathering> Member::gather() {
+  if (std::shared_ptr<const Gathering> running = gathering_.lock()) return running;
+  const auto fresh =
+      std::make_shared<Gathering>(session_, keys(), std::max(session_.now(), next_gathering_at_));
+  gathering_ = fresh;
+  return fresh;
+}
+
+// The round is like any other, so the leader needs to know nothing of why it was called for.
+void Member::keep_gathering(Time now) {
+  const std::shared_ptr<Gathering> gathering = gathering_.lock();
+  if (!gathering || !gathering->tick(now)) return;
+  next_gathering_at_ = now + kBetweenGatherings;
+  ++seat_->membership().news;
   seat_->rewrite();
 }
 

@@ -2,6 +2,7 @@
 
 #include "daemon/cluster/digests/call_log.h"
 #include "daemon/cluster/rounds/confirmation.h"
+#include "daemon/cluster/rounds/gathering.h"
 #include "daemon/cluster/rounds/seat.h"
 #include "daemon/cluster/rounds/trigger.h"
 
@@ -52,6 +53,9 @@ class Member {
   // One that another node has set or lifted since the last call.
   std::optional<Snooze> take_snooze() { return std::exchange(heard_snooze_, std::nullopt); }
 
+  // It goes on for as long as anybody holds it, and those who ask meanwhile share it.
+  std::shared_ptr<const Gathering> gather();
+
  private:
   // Whose ruling counts on this node. On the way back from `apart`, a round must weigh this node's own
   // ruling.
@@ -63,6 +67,7 @@ class Member {
   };
 
   bool is_apart() const { return state_ != State::following; }
+  Keys keys() const;
   void take_seat(const std::string& group);
   bool regroup(const Sight& sight);
   void hear(const Bulletin& bulletin);
@@ -73,6 +78,7 @@ class Member {
   void keep_membership(const model::Job& job);
   void send_digests(const Sight& sight);
   void call_if_needed(const Sight& sight);
+  void keep_gathering(Time now);
   void answer(const Sight& sight);
   bool must_reconcile(const Sight& sight) const;
   void stand_apart(Time now);
@@ -88,6 +94,8 @@ class Member {
   CallLog calls_;
   std::optional<Time> digests_at_;
   std::optional<Time> mismatch_judged_at_;
+  std::weak_ptr<Gathering> gathering_;
+  Time next_gathering_at_;
 
   bool has_twin_ = false;
   bool has_heard_ = false;

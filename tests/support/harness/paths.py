@@ -22,6 +22,7 @@ RPM = CACHE / "rpm"  # unpacked packages
 APPTAINER = CACHE / "apptainer"  # a conda environment, in usr/local
 ALERTMANAGER = CACHE / "alertmanager/usr"  # an unpacked package
 HELM = CACHE / "helm/bin/helm"
+PERFETTO = CACHE / "perfetto"  # a conda environment, with its trace processor as WebAssembly
 TORCH = CACHE / "torch-newest"  # a virtual environment
 OLD_TORCH = CACHE / "torch"  # another, with the NCCL backend that 2.15 replaced
 PYTHONS = CACHE / "python"  # conda environments, such as 3.14t
