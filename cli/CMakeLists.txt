@@ -6,7 +6,7 @@ add_subdirectory(recordings)
 add_subdirectory(selftest)
 
 ncclwatch_part(cli
-  USES base proto model judge recordings report store settings
+  USES base proto model judge recordings report perf store settings
   LIBRARIES ${CMAKE_DL_LIBS}
   EXCEPT main.cpp doctor/ manual/ recordings/ selftest/)
 

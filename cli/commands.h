@@ -26,6 +26,7 @@ int run(const std::vector<settings::Assignment>& flags, bool kill, const std::ve
 int status(const Query& query);
 int show(const Query& query, const std::string& id_or_path, bool as_html);
 int dump(const Query& query, const std::string& job, const std::string& dump_dir);
+int show_perf(const Query& query, const std::string& job);
 // `length` is a duration, or "off".
 int snooze(const Query& query, const std::string& job, const std::string& length);
 int analyze(const Query& query, const std::vector<std::string>& paths, bool as_html);

@@ -19,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 namespace json = boost::json;
 using store::Entry;
-using Row = std::vector<std::string>;
 
 constexpr int kMaxDays = 10'000;
 constexpr std::size_t kMaxCulpritsLength = 40;
@@ -84,26 +83,6 @@ struct Findings {
     is_complete = false;
   }
 };
-
-std::size_t width_of(const std::string& text) {
-  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
-}
-
-void print_table(std::vector<Row> rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (Row& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      row[column] = row[column].empty() ? "-" : printable(row[column]);
-      widths[column] = std::max(widths[column], width_of(row[column]));
-    }
-  }
-  for (const Row& row : rows) {
-    std::string line;
-    for (std::size_t column = 0; column + 1 < row.size(); ++column)
-      line.append(row[column]).append(widths[column] - width_of(row[column]) + 2, ' ');
-    fmt::print("{}{}\n", line, row.back());
-  }
-}
 
 std::string format_hours(double gpu_seconds) {
   return fmt::format("{:.2f}", gpu_seconds / 3600);

@@ -85,6 +85,15 @@ Examples:
   ncclwatch dump
   ncclwatch dump 48211 --dump-dir /scratch/dumps)";
 
+constexpr const char* kPerfFooter =
+    R"(It covers the last 10 to 20 s, or more if steps are long, on all nodes of the job.
+WAITING is the time until the last rank has arrived, and TRANSFER is the rest.
+Either may overlap with compute, which ncclwatch does not see.
+
+Examples:
+  ncclwatch perf
+  ncclwatch perf 48211 --json)";
+
 constexpr const char* kTraceFooter = R"(
 
 Open the file at ui.perfetto.dev. It has each rank's last 256 operations and its unfinished ones.
@@ -312,6 +321,9 @@ void add_commands(CLI::App& app, Arguments& given) {
   dump->footer(kDumpFooter);
   dump->add_option("JOB", given.subject, "A job's id or name; all of yours if left out")->type_name("");
   dump->add_option("--dump-dir", given.dump_dir, "Where to save it")->type_name("DIR")->capture_default_str();
+  CLI::App* timing = add_query(app, given, "perf", "Say where a running job's time goes");
+  timing->footer(kPerfFooter);
+  timing->add_option("JOB", given.subject, "A job's id or name; your only job if left out")->type_name("");
   add_trace(app, given);
   CLI::App* snooze = add_query(app, given, "snooze", "Stop a job's alerts and actions for a while");
   snooze->footer(kSnoozeFooter);
@@ -365,6 +377,7 @@ int start(int argc, char** argv) {
   if (app.got_subcommand("top")) return top(given.query, given.refreshes);
   if (app.got_subcommand("show")) return show(given.query, given.subject, given.html);
   if (app.got_subcommand("dump")) return dump(given.query, given.subject, given.dump_dir);
+  if (app.got_subcommand("perf")) return show_perf(given.query, given.subject);
   if (app.got_subcommand("trace")) return trace(given.query, given.paths);
   if (app.got_subcommand("snooze")) return snooze(given.query, given.subject, given.length);
   return analyze(given.query, given.paths, given.html);

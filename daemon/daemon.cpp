@@ -22,6 +22,7 @@
 #include "daemon/oncall/process_executor.h"
 #include "daemon/oncall/snooze_file.h"
 #include "daemon/pipeline.h"
+#include "daemon/profiler.h"
 #include "daemon/serve/control.h"
 #include "daemon/serve/http_server.h"
 #include "daemon/user_names.h"
@@ -197,7 +198,7 @@ class Daemon {
 
   void tick() {
     const Time now = Time::clock::now();
-    const auto [events, failure] = pipeline_.tick(now);
+    const auto [events, failure] = pipeline_.tick(now, profiler_.stragglers());
     sensors_.monitor.forget_all_but(state_.snapshot);
     update_health(now, failure);
     state_.ledger.after_tick(events, now);
@@ -214,6 +215,7 @@ class Daemon {
       reloader_.notice_new_secrets(now);
     }
     snooze_file_.save(state_.on_call.snoozes);
+    profiler_.tick(state_, cluster_.get());
     control_.after_tick();
     dump_keeper_.after_tick(state_, !events.empty(), settings_.retention.max_age,
                             settings_.retention.max_bytes);
@@ -309,6 +311,7 @@ class Daemon {
   std::optional<Worker> cluster_worker_;
   std::unique_ptr<cluster::Cluster> cluster_;
   Pipeline pipeline_;
+  Profiler profiler_{settings_.policy, sensors_, state_.profiles};
   oncall::ProcessExecutor executor_;
   oncall::OnCall on_call_;
   oncall::AlertPusher pusher_;

@@ -31,7 +31,7 @@ Pipeline::Pipeline(const settings::Settings& settings, model::Overview& overview
       recorder_(dumps, overview.open_incidents),
       recovery_(settings, overview, dumps, judges_, recorder_) {}
 
-Pipeline::Tick Pipeline::tick(Time now) {
+Pipeline::Tick Pipeline::tick(Time now, const Stragglers& stragglers) {
   take_snapshot(now);
   model::Snapshot& snapshot = overview_.snapshot;
   recovery_.begin_tick(snapshot);
@@ -39,7 +39,7 @@ Pipeline::Tick Pipeline::tick(Time now) {
   for (std::size_t index = 0; index < snapshot.jobs.size(); ++index) {
     model::Job& job = snapshot.jobs[index];
     try {
-      judge(job, index >= collected_jobs_);
+      judge(job, index >= collected_jobs_, stragglers);
     } catch (const std::exception& error) {
       // The other jobs stay watched.
       tick.failure = fmt::format("job {} cannot be judged: {}", job.info.id, error.what());
@@ -83,7 +83,7 @@ void Pipeline::name_runs() {
   }
 }
 
-void Pipeline::judge(model::Job& job, bool is_kept_for_cluster) {
+void Pipeline::judge(model::Job& job, bool is_kept_for_cluster, const Stragglers& stragglers) {
   const model::Snapshot& snapshot = overview_.snapshot;
   const model::Policy& policy = settings_.policy;
   const CpuMeter meter = sensors_.meter(job.info.uid);
@@ -92,8 +92,13 @@ void Pipeline::judge(model::Job& job, bool is_kept_for_cluster) {
   if (recovery_.is_undecided(job)) return;
 
   const model::IncidentPtr open = overview_.open_incident(job.info.key);
-  const judge::Observation seen{job, policy, snapshot.taken_at, snapshot.wall_offset,
-                                open && oncall::is_acted_on(*open)};
+  const auto straggler = stragglers.find(job.info.key);
+  const judge::Observation seen{.job = job,
+                                .policy = policy,
+                                .now = snapshot.taken_at,
+                                .wall_offset = snapshot.wall_offset,
+                                .is_acted_on = open && oncall::is_acted_on(*open),
+                                .straggler = straggler != stragglers.end() ? &straggler->second : nullptr};
   judge::Judge& judge = judges_.of(job.info.key);
   std::optional<model::Verdict> verdict;
   if (!is_kept_for_cluster) verdict = judge.examine(seen);

@@ -32,7 +32,8 @@ class Pipeline {
   void use(cluster::Cluster* cluster) { cluster_ = cluster; }
   void expect_cluster(bool expects) { expects_cluster_ = expects; }
 
-  Tick tick(Time now);
+  using Stragglers = std::map<std::string, model::Verdict>;  // By job key.
+  Tick tick(Time now, const Stragglers& stragglers = {});
   // After the last tick.
   void stop() { recovery_.save_clocks(true); }
 
@@ -51,7 +52,7 @@ class Pipeline {
 
   void take_snapshot(Time now);
   void name_runs();
-  void judge(model::Job& job, bool is_kept_for_cluster);
+  void judge(model::Job& job, bool is_kept_for_cluster, const Stragglers& stragglers);
   void attach_evidence(model::Job& job);
   void finish_captures(const judge::Observation& seen, const std::optional<model::Verdict>& verdict);
   void drop_orphaned_captures();

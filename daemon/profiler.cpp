@@ -1,7 +1,10 @@
 #include "daemon/profiler.h"
 
+#include <spdlog/spdlog.h>
+
 #include <utility>
 
+#include "daemon/cluster/survey/survey.h"
 #include "lib/base/text.h"
 #include "lib/perf/straggler.h"
 #include "lib/perf/words.h"
@@ -26,7 +29,12 @@ void Profiler::tick(const model::Overview& overview, cluster::Cluster* cluster) 
   });
   for (const model::Job& job : overview.snapshot.jobs) {
     const CpuMeter meter = sensors_.meter(job.info.uid);
-    follow(job, overview, cluster != nullptr ? cluster->survey(job.info.key) : nullptr);
+    try {
+      follow(job, overview, cluster != nullptr ? cluster->survey(job.info.key) : nullptr);
+    } catch (const std::exception& error) {
+      // Hangs must still be found.
+      spdlog::debug("job {} cannot be timed: {}", printable(job.info.id), printable(error.what()));
+    }
   }
 }
 

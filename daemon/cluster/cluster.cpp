@@ -169,6 +169,11 @@ std::shared_ptr<const Gathering> Cluster::gather(const std::string& job_key) {
   return place != nullptr && !session_.is_cut_off(session_.now()) ? place->member->gather() : nullptr;
 }
 
+Survey* Cluster::survey(const std::string& job_key) {
+  const Place* place = find(job_key);
+  return place != nullptr ? place->member->survey() : nullptr;
+}
+
 bool Cluster::stop(Time now) {
   std::erase_if(places_, [now](const auto& entry) {
     const Place& place = entry.second;

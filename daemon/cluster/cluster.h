@@ -50,6 +50,9 @@ class Cluster {
   // Has all nodes of the job report. Null if it has no others, or etcd is out of reach.
   std::shared_ptr<const Gathering> gather(const std::string& job_key);
 
+  // Null if the job has no other nodes. It lasts until the next `observe` or `end_tick`.
+  Survey* survey(const std::string& job_key);
+
   // Tells the other nodes that only the daemon stops. Call it again and again, until it says that it is done.
   bool stop(Time now);
 

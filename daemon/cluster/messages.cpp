@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "daemon/cluster/survey/messages.h"
 #include "daemon/cluster/wire.h"
 
 namespace ncclwatch::cluster {
@@ -69,6 +70,13 @@ struct Checks {
   void operator()(const Membership& it) const {
     reader.require(are_ranks(it.ranks), "lists ranks out of order");
   }
+  void operator()(const perf::RankTimes& it) const {
+    reader.require(is_rank(it.rank), "has a rank out of range");
+  }
+  void operator()(const perf::Summary& it) const {
+    reader.require(it.span.count() > 0 && !it.rows.empty(), "has a summary of nothing");
+    reader.require(are_ranks(it.conclusion.ranks), "lists ranks out of order");
+  }
   void operator()(const Bulletin& it) const {
     reader.require(is_rank(it.nodes), "has a number out of range");
   }
@@ -95,6 +103,10 @@ Message decode(std::string_view bytes, Time now) {
 template std::string encode(const Membership&, std::string_view, Time);
 template std::string encode(const Bulletin&, std::string_view, Time);
 template std::string encode(const Report&, std::string_view, Time);
+template std::string encode(const Circular&, std::string_view, Time);
+template std::string encode(const Response&, std::string_view, Time);
+template Circular decode(std::string_view, Time);
+template Response decode(std::string_view, Time);
 template Membership decode(std::string_view, Time);
 template Bulletin decode(std::string_view, Time);
 template Report decode(std::string_view, Time);

@@ -22,6 +22,8 @@ struct Keys {
   std::string nodes() const { return job + "nodes/"; }
   std::string members() const { return nodes() + "member/"; }
   std::string reports() const { return nodes() + "report/"; }
+  std::string circular() const { return job + "perf/circular"; }
+  std::string timings() const { return job + "perf/timings/"; }
 };
 
 struct Snooze {

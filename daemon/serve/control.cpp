@@ -9,6 +9,7 @@
 #include <ranges>
 #include <stdexcept>
 
+#include "daemon/serve/perf_reply.h"
 #include "daemon/serve/status.h"
 #include "daemon/serve/trace_reply.h"
 #include "lib/base/text.h"
@@ -115,7 +116,8 @@ std::string list_reply(const fs::path& dump_dir, const Caller& caller) {
   return fmt::format(R"({{"incidents":[{}],"problems":{}}})", incidents, json::serialize(problems));
 }
 
-std::string run_reply(const oncall::RunLog::News& news, const std::string& refusal) {
+std::string run_reply(const oncall::RunLog::Reader& reader, const oncall::RunLog::News& news,
+                      const std::string& refusal, const Profiles& profiles) {
   json::array notices;
   for (const oncall::Notice& notice : news.notices)
     notices.push_back(json::object{{"number", notice.number}, {"text", notice.text}});
@@ -123,6 +125,10 @@ std::string run_reply(const oncall::RunLog::News& news, const std::string& refus
   if (news.has_job) reply["has_job"] = true;
   if (news.is_joint_kill) reply["joint_kill"] = true;
   if (!refusal.empty()) reply["refusal"] = refusal;
+  for (const Profiles::Ending& ending : profiles.endings) {
+    if (ending.uid == reader.uid && ending.run_tag == reader.tag && ending.task == reader.task)
+      reply["perf"] = ending.text;
+  }
   return json::serialize(reply);
 }
 
@@ -173,6 +179,7 @@ void Control::handle(const Caller& caller, const std::string& request, const Rep
     if (command == "delivery") return reply(delivery(caller, text_field(fields, "job")));
     if (command == "capture") return capture(caller, text_field(fields, "job"), reply);
     if (command == "trace") return trace(caller, text_field(fields, "job"), reply);
+    if (command == "perf") return reply(profile(caller, text_field(fields, "job")));
     if (command == "snooze") {
       const json::array jobs =
           snoozes_.snooze(caller, text_field(fields, "job"), text_field(fields, "length"));
@@ -272,6 +279,14 @@ void Control::trace(const Caller& caller, const std::string& job_key, const Repl
   });
 }
 
+std::string Control::profile(const Caller& caller, const std::string& job_key) const {
+  const model::Job& job = job_of(caller, job_key);
+  const perf::Summary* summary = state_.profiles.find(job_key);
+  return json::serialize(json::object{
+      {"perf", summary != nullptr ? json::value(perf_reply(*summary, job.info, state_.snapshot.wall_offset))
+                                  : json::value()}});
+}
+
 void Control::follow_run(const Caller& caller, const json::object& request, const Reply& reply) {
   const std::int64_t after = number_field(request, "after");
   const auto age = std::clamp<std::chrono::milliseconds>(
@@ -292,7 +307,8 @@ void Control::follow_run(const Caller& caller, const json::object& request, cons
         return false;
       news = runs_.read(reader, after, now);
     }
-    if (news.is_complete) reply(run_reply(news, collector_.refusal_of(reader.uid, asked_at - age)));
+    if (news.is_complete)
+      reply(run_reply(reader, news, collector_.refusal_of(reader.uid, asked_at - age), state_.profiles));
     return news.is_complete;
   };
   if (!try_to_answer()) deferred_.emplace_back(std::move(try_to_answer));

@@ -25,12 +25,14 @@ namespace ncclwatch::serve {
 //   capture   job (its key)    incident
 //   trace     job (its key)    views (for each node an incident, with only the job and its ranks), history
 //                              (about how many finished operations each rank may have)
+//   perf      job (its key)    perf (as `ncclwatch perf --json`), or null while it has made too few calls
 //   snooze    job, length      jobs (id, key, snoozed_until). `length` is a duration, or "off".
 //   run       tag, after,      notices (number, text) past `after`, used_nccl. With `last`, the reply
 //             last, kill       waits until all that the job did before the request has been judged. With
 //             and age_ms       `kill`, the reply's `kill` turns true when the caller should end its job.
 //             (optional)       `refusal` says why an agent of the caller's was refused within `age_ms`.
 //             task, log        See oncall::RunLog's Reader, and its News for has_job and joint_kill.
+//                              `perf` is the text to end with, once a job has ended.
 //
 // Any request may instead be answered with `error`.
 class Control {
@@ -58,6 +60,7 @@ class Control {
   const model::Job& job_of(const Caller& caller, const std::string& job_key) const;
   void capture(const Caller& caller, const std::string& job_key, const Reply& reply);
   void trace(const Caller& caller, const std::string& job_key, const Reply& reply);
+  std::string profile(const Caller& caller, const std::string& job_key) const;
   void follow_run(const Caller& caller, const boost::json::object& request, const Reply& reply);
   bool wind_up(const oncall::RunLog::Reader& reader, bool may_wait);
 

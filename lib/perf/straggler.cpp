@@ -1,5 +1,6 @@
 #include "lib/perf/straggler.h"
 
+#include <climits>
 #include <ranges>
 
 namespace ncclwatch::perf {
@@ -38,13 +39,15 @@ std::optional<model::Verdict> straggler_in(const Summary& summary, const model::
     if (operation == nullptr) operation = last_operation(rank, found.call);
   }
   if (operation == nullptr) return std::nullopt;
-  return model::Verdict{.kind = model::Kind::straggler,
-                        .severity = model::Severity::info,
-                        .blame = model::blame::Ranks{std::move(culprits)},
-                        .cause = model::cause::Straggler{static_cast<int>(found.cost / lateness), lateness,
-                                                         found.cost, summary.span},
-                        .operation = *operation,
-                        .since = summary.until - summary.span};
+  return model::Verdict{
+      .kind = model::Kind::straggler,
+      .severity = model::Severity::info,
+      .blame = model::blame::Ranks{std::move(culprits)},
+      .cause =
+          model::cause::Straggler{static_cast<int>(std::min<std::int64_t>(found.cost / lateness, INT_MAX)),
+                                  lateness, found.cost, summary.span},
+      .operation = *operation,
+      .since = summary.until - summary.span};
 }
 
 }  // namespace ncclwatch::perf

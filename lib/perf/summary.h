@@ -11,6 +11,11 @@ namespace ncclwatch::perf {
 // `turns`: no rank is always late, but all of them wait. `slow_group`, `slow_node`: its transfers are slow.
 BOOST_DEFINE_ENUM_CLASS(Kind, none, slow_rank, slow_stage, turns, slow_group, slow_node)
 
+// A later release's.
+constexpr Kind if_unknown(Kind /*type*/) {
+  return Kind::none;
+}
+
 // What of a late rank is late.
 BOOST_DEFINE_ENUM_CLASS(Side, unknown, host, gpu)
 

@@ -1,8 +1,10 @@
-// The input's first byte says what the rest is: a membership, a bulletin or a report before it is deflated,
-// or else a message as it lies in etcd.
+// The input's first byte says what the rest is: a membership, a bulletin, a report, a circular or a node's
+// timings before it is deflated, or else a message as it lies in etcd.
 #include <zlib.h>
 
 #include "daemon/cluster/rounds/round_judge.h"
+#include "daemon/cluster/survey/messages.h"
+#include "lib/perf/words.h"
 #include "tests/fuzz/checks.h"
 
 namespace ncclwatch::fuzz {
@@ -46,6 +48,12 @@ void test_one(std::string_view input) try {
     lead(bulletin, {}, "");
   } else if (input[0] == 'r') {
     lead({}, cluster::decode<cluster::Report>(message, kNow), message);
+  } else if (input[0] == 'c') {
+    if (const auto summary = cluster::decode<cluster::Circular>(message, kNow).summary)
+      lines_of(*summary, {});
+  } else if (input[0] == 't') {
+    const perf::Timings timings = cluster::decode<cluster::Response>(message, kNow).timings;
+    if (const auto summary = perf::summarize({&timings, 1}, {}, kNow)) lines_of(*summary, {});
   } else {
     cluster::decode<cluster::Report>(input.substr(1), kNow);
   }

@@ -45,6 +45,8 @@ class Member {
   // Tells the other nodes of one that runs here, since some of them may be running that.
   void report_twin();
 
+  Survey* survey() { return seat_->survey(); }
+
   bool claim_hook();
   void note_hook(const std::string& incident_id);
   bool has_hook_run(const std::string& incident_id) const { return seat_->bulletin().hooked == incident_id; }

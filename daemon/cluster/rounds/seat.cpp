@@ -1,6 +1,7 @@
 #include "daemon/cluster/rounds/seat.h"
 
 #include "daemon/cluster/rounds/abridge.h"
+#include "daemon/cluster/survey/survey.h"
 
 namespace ncclwatch::cluster {
 namespace {
@@ -11,7 +12,18 @@ constexpr Duration kBetweenCampaigns = std::chrono::seconds(2);
 }  // namespace
 
 Seat::Seat(Session& session, Keys keys, Heard heard)
-    : session_(session), keys_(std::move(keys)), heard_(std::move(heard)) {}
+    : session_(session),
+      keys_(std::move(keys)),
+      heard_(std::move(heard)),
+      survey_(std::make_unique<Survey>(session_, keys_)) {}
+
+Seat::~Seat() = default;
+
+Survey* Seat::survey() {
+  if (bulletin_.ambiguous || membership_.presence != Presence::staying) return nullptr;
+  survey_->set_leading(leader_.has_value());
+  return survey_.get();
+}
 
 bool Seat::is_failing(Time now) const {
   return writes_.keep_failing(now) || reads_.keep_failing(now) || (leader_ && leader_->is_failing(now));
@@ -152,13 +164,16 @@ bool Seat::leave(Presence presence, Time now) {
   follow_session();
   leader_.reset();
   reading_.reset();
+  const bool is_surveying = !survey_->stop();
   if (!may_have_keys_) return true;
   // A key that goes without this notice looks like a lease that has expired.
   if (std::exchange(membership_.presence, presence) != presence) rewrite();
   write(now);
-  if (writing_ || reporting_ || campaigning_ || hook_claim_.is_busy() || !writes_.is_due(now)) return false;
+  if (writing_ || reporting_ || campaigning_ || hook_claim_.is_busy() || is_surveying || !writes_.is_due(now))
+    return false;
   const std::string& node = session_.options().node;
-  const std::vector keys{keys_.members() + node, keys_.reports() + node, keys_.hook(), keys_.leader()};
+  const std::vector keys{keys_.members() + node, keys_.reports() + node, keys_.timings() + node,
+                         keys_.circular(),       keys_.hook(),           keys_.leader()};
   writing_ = session_.etcd().remove(keys, lease_, [this](const Answer& answer) {
     writing_.reset();
     if (session_.accept(answer, writes_)) may_have_keys_ = false;

@@ -5,6 +5,8 @@
 
 namespace ncclwatch::cluster {
 
+class Survey;
+
 // This node's keys for one job, its watch on the leader's, and its part in elections. What is set here is
 // written in the end, whatever happens to etcd in between.
 class Seat {
@@ -12,6 +14,7 @@ class Seat {
   using Heard = std::function<void(const Bulletin&)>;
 
   Seat(Session& session, Keys keys, Heard heard);
+  ~Seat();
 
   // Changing it takes `rewrite` too.
   Membership& membership() { return membership_; }
@@ -28,6 +31,8 @@ class Seat {
   bool is_failing(Time now) const;
 
   bool claim_hook() { return hook_claim_.take(); }
+  // Null while several runs share the keys, or this node is leaving.
+  Survey* survey();
 
   // `to_go_on_with` is the ruling that this node would inherit as the leader.
   void tick(const Sight& sight, const model::Ruling* to_go_on_with);
@@ -68,6 +73,7 @@ class Seat {
   std::vector<Revision> leader_alive_at_;  // Latest first.
   std::optional<Leader> leader_;
   HookClaim hook_claim_{session_, keys_.hook()};
+  std::unique_ptr<Survey> survey_;
 };
 
 }  // namespace ncclwatch::cluster

@@ -60,9 +60,14 @@ def test_a_healthy_job_costs_a_write_now_and_then_and_no_round(etcd, start_node,
         )
 
     wait_for_digests()
-    revision, rounds = etcd.revision(), leader.total("ncclwatch_cluster_rounds_total")
+
+    def writes():
+        keys = [key for key in etcd.stored_keys() if "/perf/" not in key]  # Surveys have their own bound.
+        return sum(int(etcd.entry(key)["version"]) for key in keys)
+
+    written, rounds = writes(), leader.total("ncclwatch_cluster_rounds_total")
     wait_for_digests()
     wait_for_digests()
     assert leader.total("ncclwatch_cluster_rounds_total") == rounds
-    assert etcd.revision() - revision <= 3 * len(nodes)
+    assert writes() - written <= 3 * len(nodes)
     assert not any(node.incidents() for node in nodes)
