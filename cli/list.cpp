@@ -8,6 +8,7 @@
 #include <map>
 
 #include "cli/discovery.h"
+#include "cli/table.h"
 #include "cli/try_each.h"
 #include "lib/base/strings.h"
 #include "lib/base/text.h"

@@ -57,7 +57,7 @@ void Profiler::follow(const model::Job& job, const model::Overview& overview, cl
   state.review_at = now + kReviewPeriod;
   if (!is_job_wide && std::exchange(state.reviewed_span, state.meter.span()) != state.meter.span()) {
     const perf::Timings timings = state.meter.timings(overview.snapshot.node);
-    if (perf::SummaryPtr own = summarize({&timings, 1}, job.info, now)) summary = std::move(own);
+    if (perf::SummaryPtr own = perf::summarize({&timings, 1}, job.info, now)) summary = std::move(own);
   }
   if (!is_surveyed && state.meter.is_due()) state.meter.turn();
 

@@ -32,7 +32,7 @@ std::vector<Process> processes_of(const Views& views) {
     const report::GroupNames groups(view);
     for (const model::Rank& rank : view.ranks) {
       processes.push_back(
-          {rank.rank, fmt::format("rank {} on {}{}", rank.rank, view.node, rank.exited_at ? " (exited)" : ""),
+          {rank.rank, fmt::format("rank {} ({}{})", rank.rank, view.node, rank.exited_at ? ", exited" : ""),
            tracks_of(rank, groups, view.captured_at)});
     }
   }

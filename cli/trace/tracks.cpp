@@ -26,6 +26,10 @@ constexpr const char* kReplayTiming = "read every 100 ms: neither its length nor
 constexpr const char* kMeasuredReplayTiming =
     "exact length, by the GPU's clock; its place is only that of a read every 100 ms";
 
+bool is_host_call(const Operation& operation) {
+  return lane_of(operation.type) == model::Lane::host_call;
+}
+
 // The slices are in launch order, which is surer than their times. Those are late, if anything, so each slice
 // goes as late as they allow, and before the next one.
 void lay_out(std::vector<Slice>& slices) {
@@ -47,11 +51,14 @@ class Tracks {
 
   void add(const Launch& launch, microseconds measured) {
     const Operation& first = *launch.front();
-    const bool is_replay = first.graph_site != 0 && first.returned_at;
-    if (!is_replay) {
-      Slice call = slice_of(launch, first.entered_at, first.returned_at, kHostTiming);
-      threads_[first.thread].push_back(std::move(call));
+    if (is_host_call(first)) {
+      // On a nonblocking communicator it goes on after it has returned.
+      const std::optional<Time> end = first.gpu_observed ? first.completed_at : first.returned_at;
+      return threads_[first.thread].push_back(slice_of(launch, first.entered_at, end, kHostTiming));
     }
+    const bool is_replay = first.graph_site != 0 && first.returned_at;
+    if (!is_replay)
+      threads_[first.thread].push_back(slice_of(launch, first.entered_at, first.returned_at, kHostTiming));
     if (!first.gpu_observed) return;
     if (!first.started_at) return add_queued(launch);
     const bool is_timed = measured != microseconds() && first.completed_at;
@@ -66,6 +73,7 @@ class Tracks {
 
   std::vector<Track> finish() {
     std::vector<Track> tracks;
+    tracks.reserve(threads_.size() + streams_.size());
     for (auto& [thread, slices] : threads_)
       tracks.push_back({fmt::format("thread {}", thread), std::move(slices)});
     for (auto& [name, slices] : streams_) tracks.push_back({name, std::move(slices)});
@@ -93,11 +101,12 @@ class Tracks {
   std::string_view unfinished_state(const Operation& operation) const {
     if (is_pending(operation)) {
       if (!operation.returned_at) return "the call has not returned";
+      if (is_host_call(operation)) return "NCCL goes on with it";
       return operation.started_at ? "started on the GPU" : "not seen to start on the GPU";
     }
     const model::Communicator* view = find_communicator(rank_, operation.comm);
     const bool is_abandoned = view != nullptr && view->state == model::CommState::aborted &&
-                              !operation.completed_at && lane_of(operation.type) != model::Lane::host_call;
+                              !operation.completed_at && !is_host_call(operation);
     return is_abandoned ? "not seen to finish before its communicator was aborted" : "";
   }
 

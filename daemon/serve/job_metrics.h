@@ -3,8 +3,9 @@
 #include "daemon/collect/stats.h"
 #include "daemon/serve/exposition.h"
 #include "lib/model/incident.h"
+#include "lib/perf/summary.h"
 
-// The series of one job. `slot` stands for the job in all of them.#include "lib/perf/summary.h"
+// The series of one job. `slot` stands for the job in all of them.
 
 namespace ncclwatch::serve {
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness import SHORT_TIMERS, paths, wait_for
+from harness import SHORT_TIMERS, paths
 from harness.cli import User, can_switch_user
 from harness.handmade import Clients
 from harness.terminal import Terminal
@@ -35,10 +35,12 @@ def user(processes, daemon):
 
 
 def is_stuck(trace):
-    return {"AllGather (unfinished)", "AllReduce (unfinished)"} <= set(trace.names(0, "stream"))
+    return trace.names(0, "thread")[-3:] == ["AllGather (unfinished)"] + ["AllReduce (unfinished)"] * 2
 
 
-def test_a_running_job_with_streams_groups_and_replays(user, daemon, job):
+def test_a_running_job_with_streams_groups_and_replays(processes, start_daemon, job):
+    daemon = start_daemon("--stall-after", "1h")
+    user = User(processes, daemon.socket)
     name = 'sft "\\\x1b[2J</script>é'
     job(2, daemon.socket, env={"SLURM_JOB_ID": "48211", "SLURM_JOB_NAME": name}).play(VARIED)
     (user.home / "48211").touch()  # A job goes before a file of its name.
@@ -51,7 +53,7 @@ def test_a_running_job_with_streams_groups_and_replays(user, daemon, job):
 
     trace = wait_for_trace(user, is_whole, "48211")
     trace.check_with_perfetto()
-    assert (trace.processes, trace.stderr) == (["rank 0 on node", "rank 1 on node"], "")
+    assert (trace.processes, trace.stderr) == (["rank 0 (node)", "rank 1 (node)"], "")
     assert (trace.about["job"], trace.about["name"]) == ("48211", name)
     assert trace.about["exactness"] in " ".join(user.cli("trace", "--help").stdout.split())
     assert not user.dump_dir.exists()
@@ -74,21 +76,15 @@ def test_a_running_job_with_streams_groups_and_replays(user, daemon, job):
 
 
 def test_a_hang_live_and_from_its_dump(user, daemon, job):
-    running = job(2, daemon.socket).play(STUCK)
+    job(2, daemon.socket).play(STUCK)
     incident = daemon.wait_for_incident("critical")
-    traces = [wait_for_trace(user, is_stuck)]
-    for rank in running.ranks:
-        rank.kill()
-    wait_for(lambda: daemon.incidents()[0]["state"] == "resolved", "the incident to end")
-    for subject in (incident["id"], incident.folder, incident.folder / "incident.json", daemon.dump_dir):
-        traces.append(Trace(user.cli("trace", subject)))
-
+    dumps = (incident["id"], incident.folder, incident.folder / "incident.json", daemon.dump_dir)
+    traces = [wait_for_trace(user, is_stuck), *(wait_for_trace(user, is_stuck, dump) for dump in dumps)]
     for trace in traces:
         _, running, queued = trace.on(0, "stream")
         assert (running["track"], running["args"]["unfinished"]) == ("stream 1", "started on the GPU")
         assert (queued["track"], queued["args"]["bytes"]) == ("stream 1, next in line", 8)
         assert running["end"] == queued["end"] == max(each["end"] for each in trace.slices)
-        assert trace.names(0, "thread")[-2:] == ["AllReduce (unfinished)"] * 2
         assert trace.names(1, "") == ["Init", "AllReduce", "AllReduce"]
     for trace in traces[:2]:
         trace.check_with_perfetto()
@@ -157,8 +153,8 @@ def test_another_users_job_is_not_traced(processes, daemon):
     owner, other = (User(processes, daemon.socket, uid) for uid in (61001, 61002))
     owner.run_job(STUCK)
     incident = daemon.wait_for_incident("critical")
-    assert is_stuck(Trace(owner.cli("trace")))
-    assert is_stuck(Trace(owner.cli("trace", incident["id"])))
+    wait_for_trace(owner, is_stuck)
+    wait_for_trace(owner, is_stuck, incident["id"])
 
     for subject in ([], [incident["job"]["key"]], [incident["id"]], [incident.folder]):
         result = other.cli("trace", *subject)

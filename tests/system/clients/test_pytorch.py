@@ -161,3 +161,13 @@ def test_a_restart_after_a_crash_raises_no_alert(train, start_daemon, processes)
     assert train("crash_once", daemon, flags, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1").finish() == 0
     assert ("rank_gone", [1]) in [(incident.kind, incident.culprits) for incident in daemon.incidents()]
     assert_never_alerted(daemon)
+
+
+def test_a_slow_loader_is_named_with_its_lines_at_the_end_of_the_run(processes):
+    script = TRAIN.with_name("slow_loader.py")
+    command, env = under_ncclwatch(NEWEST.torchrun(RANKS, script), processes.folder, timers=())
+    run = processes.start(command, "slow", env=os.environ | NEWEST.prepare() | env)
+    assert run.finish() == 0
+    logs = script.read_text().splitlines().index("    dist.all_reduce(loss.detach())") + 1
+    assert "slow rank: the others wait for rank 1 " in run.output
+    assert f"the host is late, between slow_loader.py:{logs} and the backward pass" in run.output

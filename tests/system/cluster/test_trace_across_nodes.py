@@ -5,12 +5,12 @@ import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from harness import wait_for
+from harness import Job, free_port, wait_for
 from harness.nodes import is_page, wait_for_copies, wait_for_leader
 from harness.traces import Trace, wait_for_trace
 
 STEPS = "*: 40x allreduce 256 f32; sync\n*: hold"
-ALL = ["rank 0 on a", "rank 1 on a", "rank 2 on b", "rank 3 on b"]
+ALL = ["rank 0 (a)", "rank 1 (a)", "rank 2 (b)", "rank 3 (b)"]
 
 
 def has_all_steps(trace):
@@ -31,14 +31,14 @@ def set_clock_ahead(file):
     file.write_text(re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", later, file.read_text()))
 
 
-def test_every_node_gives_all_ranks_and_nobody_is_disturbed(processes, etcd, start_node, spread):
-    nodes = [start_node(name, etcd.url, "--unwind", "false") for name in "ab"]
+def test_every_node_gives_all_ranks_and_dumps_are_lined_up(processes, etcd, start_node, spread):
+    nodes = [start_node(name, etcd.url, "--unwind", "false", timers=("--stall-after", "1h")) for name in "ab"]
     spread(nodes, 2, STEPS)
     for node in nodes:
         trace = wait_for_trace(node, has_all_steps)
         assert (trace.processes, trace.stderr) == (ALL, "")
     trace.check_with_perfetto()
-    assert not any(node.incidents("warning", "critical") for node in nodes)
+    assert not any(node.incidents() for node in nodes)
 
     # Each node's own dump, taken at different moments. One clock is then set wrong.
     folders = [processes.folder / f"of-{node.name}" for node in nodes]
@@ -81,4 +81,15 @@ def test_without_etcd_a_node_gives_its_own_ranks(etcd, start_node, spread):
     etcd.process.kill()
     etcd.process.wait()
     trace = Trace(nodes[1].cli("trace"))
-    assert (trace.processes, "lacks rank 0" in trace.stderr) == (["rank 1 on b"], True)
+    assert (trace.processes, "lacks rank 0" in trace.stderr) == (["rank 1 (b)"], True)
+
+
+def test_a_large_job_says_what_is_left_out(processes, etcd, start_node):
+    nodes = [start_node(name, etcd.url) for name in "ab"]
+    alike = {"WORLD_SIZE": "1024", "MASTER_PORT": str(free_port())}
+    for rank, node in enumerate(nodes):
+        Job(processes, 1, node.socket, alike, {0: {"RANK": str(rank)}}).run(["sleep", "1000"])
+    trace = wait_for_trace(nodes[0], lambda trace: len(trace.processes) == 2)
+    assert "only about 64 finished and 256 unfinished operations" in trace.stderr
+    assert "lacks ranks 2-1023" in trace.stderr
+    assert "no shared collective lines up b with a" in trace.stderr

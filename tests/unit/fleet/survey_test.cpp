@@ -30,8 +30,11 @@ class Surveys : public testing::Test {
                          return std::vector<Act>{{.gpu = rank == 5 ? 400ms : 250ms}};
                        }};
     for (model::Job& whole : job.nodes()) {
-      nodes.emplace_back(cluster::Options{.node = whole.ranks[0].node, .etcd = etcd.connect(), .lease = 10s,
-                                          .offload = [](const auto& task) { task(); }, .now = [this] { return Time(elapsed); },
+      nodes.emplace_back(cluster::Options{.node = whole.ranks[0].node,
+                                          .etcd = etcd.connect(),
+                                          .lease = 10s,
+                                          .offload = [](const auto& task) { task(); },
+                                          .now = [this] { return Time(elapsed); },
                                           .seed = nodes.size()},
                          keys, std::move(whole));
     }
