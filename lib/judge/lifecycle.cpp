@@ -33,11 +33,11 @@ std::optional<Ruling> Lifecycle::step(const Observation& seen, const Verdict& ve
       open_ && open_->job_wide ? open_->job_wide->culprits : std::vector<Rank>();
   note_conclusion(verdict, seen.now);
   const bool is_hidden = open_ && is_out_of_sight(*open_, job, verdict);
+  const bool is_being_ended = open_ && may_be_acted_on(seen) && is_being_taken_down(*open_, job, seen.now);
   const bool is_coming_apart =
-      open_ && ((may_be_acted_on(seen) && is_being_taken_down(*open_, job, seen.now)) ||
-                (verdict.kind == Kind::none && is_losing_ranks(*open_, job)));
+      is_being_ended || (open_ && verdict.kind == Kind::none && is_losing_ranks(*open_, job));
   if (is_hidden || is_coming_apart || (open_ && page_stands(*open_, job))) confirmed_at_ = seen.now;
-  if (!is_hidden && verdict.kind != Kind::none) weigh(seen, verdict);
+  if (!is_hidden && verdict.kind != Kind::none) weigh(seen, verdict, is_being_ended);
   if (!open_) return std::nullopt;
 
   if (seen.hearing != nullptr) describe_nodes(seen, earlier_culprits);
@@ -65,7 +65,7 @@ bool Lifecycle::may_be_acted_on(const Observation& seen) const {
   return seen.is_acted_on || (open_->job_wide && open_->severity == Severity::critical && open_->alerted_at);
 }
 
-void Lifecycle::weigh(const Observation& seen, const Verdict& verdict) {
+void Lifecycle::weigh(const Observation& seen, const Verdict& verdict, bool is_being_ended) {
   const Time now = seen.now;
   // Ranks are read one after another, so one odd snapshot must never raise an alarm.
   const bool is_graver = verdict.severity > (open_ ? open_->severity : Severity::info);
@@ -85,12 +85,7 @@ void Lifecycle::weigh(const Observation& seen, const Verdict& verdict) {
 
   const bool is_mismatch = open_->verdict.kind == Kind::mismatch;
   if (!is_mismatch || verdict.kind == Kind::mismatch) confirmed_at_ = now;
-  // Losing sight of a culprit says nothing new about it. Nor does another node's kill of those that waited.
-  const bool is_being_ended = may_be_acted_on(seen) && is_being_taken_down(*open_, seen.job, now);
-  if (verdict.kind != Kind::unknown && !is_being_ended) {
-    open_->is_excused = open_->verdict.severity == Severity::critical &&
-                        (verdict.severity != Severity::critical || is_at_work(verdict.kind));
-  }
+  review_excuse(verdict, is_being_ended);
   if (supersedes(verdict, *open_, severity_since_)) return adopt(seen, verdict);
   if (is_mismatch && verdict.kind == Kind::mismatch && now - verdict.since > seen.page_after()) {
     // The job outlived the first mismatch, which is still the cause, and hangs in a later one.
@@ -99,6 +94,16 @@ void Lifecycle::weigh(const Observation& seen, const Verdict& verdict) {
     return adopt(seen, first);
   }
   escalate(seen, verdict);
+}
+
+void Lifecycle::review_excuse(const Verdict& verdict, bool is_being_ended) {
+  // Losing sight of a culprit says nothing new about it.
+  if (verdict.kind == Kind::unknown) return;
+  const bool is_milder = open_->verdict.severity == Severity::critical &&
+                         (verdict.severity != Severity::critical || is_at_work(verdict.kind));
+  // A verdict also grows milder when another node kills those that waited: with none left, it is `silent`.
+  open_->is_excused = is_milder && (!is_being_ended || open_->is_excused ||
+                                    has_culprit_worked(*open_, verdict, clock_.history()));
 }
 
 void Lifecycle::adopt(const Observation& seen, const Verdict& verdict) {

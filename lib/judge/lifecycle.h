@@ -27,7 +27,8 @@ class Lifecycle {
  private:
   void note_conclusion(const model::Verdict& verdict, Time now);
   bool may_be_acted_on(const Observation& seen) const;
-  void weigh(const Observation& seen, const model::Verdict& verdict);
+  void weigh(const Observation& seen, const model::Verdict& verdict, bool is_being_ended);
+  void review_excuse(const model::Verdict& verdict, bool is_being_ended);
   void adopt(const Observation& seen, const model::Verdict& verdict);
   void escalate(const Observation& seen, const model::Verdict& verdict);
   void describe_nodes(const Observation& seen, const std::vector<model::Rank>& earlier_culprits);

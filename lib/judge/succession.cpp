@@ -98,6 +98,16 @@ bool is_being_taken_down(const Ruling& open, const Job& job, Time now) {
   return std::ranges::any_of(job.ranks, has_just_left) && std::ranges::none_of(job.ranks, has_moved);
 }
 
+bool has_culprit_worked(const Ruling& open, const Verdict& next, const History& history) {
+  // The clocks also restart while all ranks that are left are stopped.
+  if (next.blames<blame::Nobody>()) return false;
+  const auto works = [&open](const Excuse& excuse) { return is_culprit(open.verdict, excuse.rank); };
+  const auto has_worked = [&open](const LastSigns& signs) {
+    return signs.any_at > open.judged_at && is_culprit(open.verdict, signs.rank);
+  };
+  return std::ranges::any_of(next.excuses, works) || std::ranges::any_of(history.signs, has_worked);
+}
+
 bool is_losing_ranks(const Ruling& open, const Job& job) {
   const auto has_left = [&open](const Rank& rank) { return has_left_since(rank, open.verdict.since); };
   const auto still_waits = [&open](const Rank& rank) {

@@ -22,6 +22,9 @@ bool is_losing_ranks(const model::Ruling& open, const model::Job& job);
 // Ranks have just left, and the rest stand where they stood.
 bool is_being_taken_down(const model::Ruling& open, const model::Job& job, Time now);
 
+// A culprit of the open ruling works in `next`, or has by its clock since that ruling was drawn.
+bool has_culprit_worked(const model::Ruling& open, const model::Verdict& next, const model::History& history);
+
 // Whether `next` explains the incident better than its verdict, and is not just a consequence of it. The
 // incident has had its severity since `severity_since`.
 bool supersedes(const model::Verdict& next, const model::Ruling& open, Time severity_since);

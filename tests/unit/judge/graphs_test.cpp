@@ -23,12 +23,12 @@ Scene finished(const std::vector<std::string>& steps) {
   return scene;
 }
 
-std::string times(int count, const std::string& step) {
+std::string in_a_loop(int count, const std::string& step) {
   return "\n*: " + std::to_string(count) + "x " + step + "\n*: ";
 }
 
 TEST(Replays, OfAnotherGraphAreAMismatchThoughTheyFinish) {
-  const std::string warm = "sync" + times(10, kSmall);
+  const std::string warm = "sync" + in_a_loop(10, kSmall);
   const Verdict verdict = *finished({warm + kLarge, warm + kSmall, warm + kSmall}).verdict_after(1s);
   EXPECT_EQ(conclusion(verdict), "critical mismatch 0");
   EXPECT_THAT(words_of(verdict).next_step, HasSubstr("the same CUDA graph"));
@@ -36,9 +36,9 @@ TEST(Replays, OfAnotherGraphAreAMismatchThoughTheyFinish) {
 }
 
 TEST(Replays, AreComparedWhileOneRankIsAheadAndHistoryIsCut) {
-  const std::string warm = "sync" + times(40, kSmall);
-  Scene scene =
-      finished({warm + kSmall + times(20, kSmall) + "sync", warm + kLarge + times(21, kSmall) + "sync"});
+  const std::string warm = "sync" + in_a_loop(40, kSmall);
+  Scene scene = finished(
+      {warm + kSmall + in_a_loop(20, kSmall) + "sync", warm + kLarge + in_a_loop(21, kSmall) + "sync"});
   std::vector<Operation>& listed = scene.job.ranks[0].operations;
   listed.erase(listed.begin(), listed.begin() + 7);
   EXPECT_EQ(scene.after(1s), "critical mismatch 1");
@@ -65,7 +65,7 @@ TEST(Replays, AgreeThoughTheyAreListedInAnotherOrder) {
 }
 
 TEST(Replays, AgreeThoughSomeWereMissed) {
-  const std::string steps = "sync" + times(5, kLarge) + "sync" + times(30, kSmall) + "sync";
+  const std::string steps = "sync" + in_a_loop(5, kLarge) + "sync" + in_a_loop(30, kSmall) + "sync";
   Scene scene = finished({steps, steps});
   std::vector<Operation>& listed = scene.job.ranks[0].operations;
   listed.erase(listed.begin() + 5, listed.begin() + 8);

@@ -11,12 +11,6 @@ using ::testing::Not;
 
 const std::string kBarrier = "AllReduce 1 f32; sync";
 
-std::string times(int count, const std::string& steps) {
-  std::string text = steps;
-  while (--count > 0) text += "; " + steps;
-  return text;
-}
-
 // One forward and backward pass of FSDP: three launches a layer, and two more.
 std::string pass(int layers) {
   return "AllGather 512 bf16; " + times(layers, "AllGather 128 bf16; sync") + "; " +

@@ -11,10 +11,6 @@ using Change = void (*)(RankEvidence&);
 
 const std::string kWarm = "*: 4x AllReduce 1024 f32; sync\n";
 
-Scene waiting_for_rank_1() {
-  return {3, kWarm + "0,2: AllReduce 1024 f32"};
-}
-
 TEST(Waiting, WorkIsOverdueAtTheCeilingAndPagesAtMaxWait) {
   for (const Change change : std::initializer_list<Change>{
            [](RankEvidence& it) { it.io_bytes_per_second = it.own_io_bytes_per_second = 64 << 10; },

@@ -79,6 +79,16 @@ struct Scene {
   History history;
 };
 
+inline std::string times(int count, const std::string& steps) {
+  std::string text = steps;
+  while (--count > 0) text += "; " + steps;
+  return text;
+}
+
+inline Scene waiting_for_rank_1() {
+  return {3, "*: 4x AllReduce 1024 f32; sync\n0,2: AllReduce 1024 f32"};
+}
+
 // Every rank has started the operation after `warm_up`, and the transport moves nothing.
 inline Scene stalled_transport(int ranks, const std::string& warm_up, const std::string& operation) {
   AbstractJob alone(parse_program(ranks, "*: " + warm_up));

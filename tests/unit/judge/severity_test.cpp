@@ -8,10 +8,6 @@ namespace {
 
 const std::string kWarm = "*: 4x AllReduce 1024 f32; sync\n";
 
-Scene waiting_for_rank_1() {
-  return {3, kWarm + "0,2: AllReduce 1024 f32"};
-}
-
 TEST(Timers, ARankThatCannotBeReadIsUnknownAndPagesOnlyAtMaxWait) {
   for (const GapKind gap : {GapKind::process_state, GapKind::io_counters}) {
     Scene scene = waiting_for_rank_1();

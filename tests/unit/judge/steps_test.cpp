@@ -14,12 +14,6 @@ const std::string kBackward = "AllGather 64 f32 at=1 in=backward; ReduceScatter 
 const std::string kClip = "AllReduce 1 f32 at=12 in=clipping; sync";
 const std::string kLog = "AllGather 1 f32 at=20; sync";
 
-std::string times(int count, const std::string& steps) {
-  std::string text = steps;
-  while (--count > 0) text += "; " + steps;
-  return text;
-}
-
 std::string pass(int layers) {
   return times(layers, kForward) + "; " + times(layers, kBackward);
 }
