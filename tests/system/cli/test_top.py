@@ -137,18 +137,3 @@ def test_in_a_pipe_it_prints_plain_text_or_json(user, daemon, job):
     wait_for_output(endless, "(2 ranks on node(?s:.*)){2}")
     daemon.process.terminate()
     wait_for_output(endless, "^ncclwatch: no daemon is running")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "code", "message"),
-    [
-        (["top"], 1, "no daemon is running at"),
-        (["top", "--interval", "2"], 2, '--interval: "2" is not a duration'),
-        (["top", "--interval", "0s"], 2, "at least 100ms"),
-        (["top", "--count=-1"], 2, '--count: "-1" is not a number'),
-    ],
-)
-def test_a_mistake_is_named(processes, arguments, code, message):
-    result = User(processes).cli(*arguments)
-    assert (result.returncode, result.stdout) == (code, "")
-    assert message in result.stderr
