@@ -42,6 +42,10 @@ inline bool is_blind(const Rank& rank) {
   return has_gap(rank.gaps, GapKind::all_calls);
 }
 
+inline bool is_blind_to_replays(const Rank& rank) {
+  return has_gap(rank.gaps, GapKind::replays) || has_gap(rank.gaps, GapKind::some_replays);
+}
+
 // The kinds for a wait whose awaited ranks were seen to work or to be idle.
 inline bool is_at_work(Kind kind) {
   return kind == Kind::waiting || kind == Kind::overdue;

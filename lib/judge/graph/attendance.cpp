@@ -116,7 +116,7 @@ std::optional<Due> due_by_total(const JobIndex& index, const Member& member, con
 std::optional<Due> due_by_presence(const JobIndex& index, const Member& member, NodeKind kind,
                                    const Operation& operation) {
   const Rank& rank = *member.rank;
-  const std::vector<Launch>& launches = index.unfinished(rank);
+  const std::span<const Launch> launches = index.unfinished(rank);
   const auto launch = std::ranges::find_if(launches, [&operation](const Launch& each) {
     return std::ranges::count(each.operations, operation.comm, &Operation::comm) > 0;
   });
@@ -214,10 +214,6 @@ void add_joiners(const JobIndex& index, CommId comm, int absent, std::vector<Due
 
 int host_of(const Rank& rank) {
   return static_cast<int>(rank.host != 0 ? rank.host : std::hash<std::string>()(rank.node));
-}
-
-bool is_blind_to_replays(const Rank& rank) {
-  return has_gap(rank.gaps, GapKind::replays) || has_gap(rank.gaps, GapKind::some_replays);
 }
 
 bool is_blind_to(const Rank& rank, const Operation& operation) {

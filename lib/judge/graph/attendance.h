@@ -8,7 +8,6 @@ namespace ncclwatch::judge {
 // Equal for ranks that NCCL puts on one host.
 int host_of(const Rank& rank);
 
-bool is_blind_to_replays(const Rank& rank);
 // Its agent would not show it issuing such an operation.
 bool is_blind_to(const Rank& rank, const Operation& operation);
 

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <limits>
-#include <memory_resource>
 
 #include "lib/judge/graph/mixed_forms.h"
 
@@ -20,10 +19,6 @@ bool is_queued_work(const Operation& operation) {
 // Teardown waits for the communicator's queued work; other host calls do not.
 bool follows_its_communicator(const Operation& operation) {
   return is_queued_work(operation) || has_trait(operation.type, proto::kDrains);
-}
-
-bool is_of_graphs(const Position& position) {
-  return position.channel.graph_site != 0 || position.forgotten_replays != 0;
 }
 
 // NCCL runs a communicator's launches one at a time, and likewise those of a whole family.
@@ -45,7 +40,7 @@ class Queues {
   std::map<CommId, CommId> heads_;
 };
 
-void order_by_stream_and_communicator(const Queues& queues, std::vector<Launch>& launches) {
+void order_by_stream_and_communicator(const Queues& queues, std::span<Launch> launches) {
   std::array<std::byte, 1024> room;  // Spares most ranks the heap.
   std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
   std::pmr::map<std::uint64_t, const Launch*> last_on_stream(&memory);
@@ -107,11 +102,20 @@ Position replays_in(const Communicator& view, const Channel& channel) {
   return {all.channel, all.issued - eager.issued, all.completed - eager.completed};
 }
 
+void prefetch_next_operations(const Job& job, const Rank& rank) {
+  constexpr std::size_t kCacheLine = 64;
+  constexpr std::size_t kMostBytes = 4096;
+  if (&rank == &job.ranks.back()) return;
+  const auto bytes = std::as_bytes(std::span(std::next(&rank)->operations));
+  for (std::size_t at = 0; at < std::min(bytes.size(), kMostBytes); at += kCacheLine)
+    __builtin_prefetch(&bytes[at]);
+}
+
 JobIndex::JobIndex(const Job& job) : job_(job) {
   find_members();
-  mixed_ = find_mixed_forms(*this);
   unfinished_.reserve(job.ranks.size());
   for (const Rank& rank : job.ranks) {
+    prefetch_next_operations(job, rank);
     spans_nodes_ = spans_nodes_ || rank.node != job.ranks.front().node;
     unfinished_.push_back(find_unfinished(rank));
   }
@@ -119,44 +123,64 @@ JobIndex::JobIndex(const Job& job) : job_(job) {
 
 void JobIndex::add_memberships(const Rank& rank) {
   for (const Communicator& view : rank.communicators) {
-    std::vector<Member>& members = communicators_[view.id];
-    if (members.empty()) members.reserve(std::clamp(view.size, 1, kMaxMembersExpected));
-    members.push_back({view.rank, &rank, &view, std::ranges::any_of(view.positions, is_of_graphs)});
-    if (view.error != 0 || view.state == CommState::failed) troubled_.push_back(view.id);
+    Entry& entry = communicators_[view.id];
+    if (entry.members.empty()) entry.members.reserve(std::clamp(view.size, 1, kMaxMembersExpected));
+    Member& member = entry.members.emplace_back(Member{view.rank, &rank, &view});
+    for (const Position& position : view.positions) {
+      const Channel& channel = position.channel;
+      member.has_graphs |= channel.graph_site != 0 || position.forgotten_replays != 0;
+      entry.is_replayed |= channel.graph_site != 0;
+      entry.has_collectives |= channel.lane == Lane::collective;
+      entry.has_transfers |= is_transfer(channel.lane);
+    }
+    entry.is_troubled |= view.error != 0 || view.state == CommState::failed;
   }
 }
 
 void JobIndex::find_members() {
   for (const Rank& rank : job_.ranks) add_memberships(rank);
-  troubled_ = ascending(std::move(troubled_));
-  for (auto& [comm, members] : communicators_) {
+  for (auto& [comm, entry] : communicators_) {
+    if (entry.is_troubled) troubled_.push_back(comm);
+    if (entry.is_replayed) replayed_.push_back(comm);
+    std::vector<Member>& members = entry.members;
     if (!std::ranges::is_sorted(members, {}, &Member::number)) {
       std::ranges::stable_sort(members, {}, &Member::number);
     }
     members.erase(std::ranges::unique(members, {}, &Member::number).begin(), members.end());
   }
+  std::ranges::sort(troubled_);
+  std::ranges::sort(replayed_);
 }
 
 Members JobIndex::members(CommId comm) const {
   const auto found = communicators_.find(comm);
-  return found != communicators_.end() ? found->second : Members();
+  return found != communicators_.end() ? found->second.members : Members();
+}
+
+bool JobIndex::is_numbered_alike(CommId comm) const {
+  const auto found = communicators_.find(comm);
+  if (found == communicators_.end()) return true;
+  const Entry& entry = found->second;
+  if (!entry.is_mixed)
+    entry.is_mixed = entry.has_collectives && entry.has_transfers && has_mixed_forms(entry.members);
+  return !*entry.is_mixed;
 }
 
 const Launch* JobIndex::launch_of(const Rank& rank, const Operation& operation) const {
-  const std::vector<Launch>& launches = unfinished(rank);
+  const std::span<const Launch> launches = unfinished(rank);
   const auto found = std::ranges::partition_point(
       launches, [&operation](const Launch& launch) { return &launch.operations.back() < &operation; });
   return found != launches.end() && &found->first() <= &operation ? &*found : nullptr;
 }
 
 void JobIndex::let_through(const Launch& launch) {
-  std::vector<Launch>& launches = unfinished_[place_of(*launch.rank)];
+  const std::span<Launch> launches = unfinished_[place_of(*launch.rank)];
   launches[&launch - launches.data()].behind.clear();
 }
 
 std::vector<const Launch*> JobIndex::stalled(Time now, Duration least) const {
   std::vector<std::pair<Time, const Launch*>> dated;
-  for (const std::vector<Launch>& launches : unfinished_) {
+  for (const std::span<const Launch> launches : unfinished_) {
     for (const Launch& launch : launches) {
       if (!launch.behind.empty() || now - launch.since < least || launch.rank->exited_at) continue;
       // An agent that has switched off does not see a non-blocking call end.
@@ -166,8 +190,8 @@ std::vector<const Launch*> JobIndex::stalled(Time now, Duration least) const {
   return oldest_first(std::move(dated));
 }
 
-std::vector<Launch> JobIndex::find_unfinished(const Rank& rank) {
-  std::vector<Launch> launches;
+std::pmr::vector<Launch> JobIndex::find_unfinished(const Rank& rank) {
+  std::pmr::vector<Launch> launches(&memory_);
   if (has_finished_all(rank)) return launches;
   launches.reserve(2);
   for_each_launch(rank, [&](std::span<const Operation> operations) {
@@ -184,13 +208,12 @@ std::vector<Launch> JobIndex::find_unfinished(const Rank& rank) {
 
 bool JobIndex::is_unfinished(const Operation& operation) {
   if (is_pending(operation)) return true;
-  if (operation.gpu_observed || !needs_all_members(operation.type) || !is_numbered_alike(operation.comm))
-    return false;
+  if (operation.gpu_observed || !needs_all_members(operation.type)) return false;
   // The GPU cannot be seen, but a collective that a member has not issued cannot have finished.
   const Channel channel = channel_of(operation);
   const auto [entry, is_new] = issued_by_all_.try_emplace({operation.comm, channel});
   if (is_new) entry->second = issued_by_all(members(operation.comm), channel);
-  return entry->second < operation.seq;
+  return entry->second < operation.seq && is_numbered_alike(operation.comm);
 }
 
 }  // namespace ncclwatch::judge

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <map>
+#include <memory_resource>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "lib/judge/common.h"
@@ -30,7 +32,7 @@ struct Launch {
   const Rank* rank = nullptr;
   std::span<const Operation> operations;
   // Unfinished launches that its stream or its communicators must get through first.
-  std::vector<const Launch*> behind;
+  boost::container::small_vector<const Launch*, 2> behind;
   // When it, or what it was queued behind, last moved.
   Time since;
   std::size_t number = 0;  // Among all of the job's unfinished launches.
@@ -56,10 +58,12 @@ class JobIndex {
   Members members(CommId comm) const;
   // The communicators that have failed or have an error on some member, ascending.
   const std::vector<CommId>& troubled() const { return troubled_; }
+  // Those with positions of graphs, ascending.
+  const std::vector<CommId>& replayed() const { return replayed_; }
   // Whether the members' calls match by their numbers. See mixed_forms.h.
-  bool is_numbered_alike(CommId comm) const { return !std::ranges::binary_search(mixed_, comm); }
+  bool is_numbered_alike(CommId comm) const;
   // In launch order.
-  const std::vector<Launch>& unfinished(const Rank& rank) const { return unfinished_[place_of(rank)]; }
+  std::span<const Launch> unfinished(const Rank& rank) const { return unfinished_[place_of(rank)]; }
   std::size_t unfinished_count() const { return unfinished_count_; }
 
   // The unfinished launch that one of the rank's listed operations is part of, or null.
@@ -72,22 +76,36 @@ class JobIndex {
   std::vector<const Launch*> stalled(Time now, Duration least) const;
 
  private:
+  struct Entry {
+    std::vector<Member> members;
+    bool is_troubled = false;
+    bool is_replayed = false;
+    bool has_collectives = false;
+    bool has_transfers = false;
+    mutable std::optional<bool> is_mixed;  // Found when first asked for, which in a healthy job is never.
+  };
+
   void add_memberships(const Rank& rank);
   void find_members();
-  std::vector<Launch> find_unfinished(const Rank& rank);
+  std::pmr::vector<Launch> find_unfinished(const Rank& rank);
   bool is_unfinished(const Operation& operation);
 
   const Job& job_;
   bool spans_nodes_ = false;
-  std::unordered_map<CommId, std::vector<Member>> communicators_;
+  boost::unordered_flat_map<CommId, Entry> communicators_;
   std::vector<CommId> troubled_;
-  std::vector<CommId> mixed_;
+  std::vector<CommId> replayed_;
   // How far all members have got; only for channels whose GPU cannot be seen.
   std::map<std::pair<CommId, Channel>, std::uint64_t> issued_by_all_;
   std::size_t unfinished_count_ = 0;
-  std::vector<std::vector<Launch>> unfinished_;  // In the order of the job's ranks.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::vector<std::pmr::vector<Launch>> unfinished_;  // In the order of the job's ranks.
   mutable Lookups lookups_;
 };
+
+// Call it for each rank of a pass over all operations. Those of a large job lie far beyond the CPU's cache,
+// and each rank's are too few for the CPU to see the next ones coming.
+void prefetch_next_operations(const Job& job, const Rank& rank);
 
 // Hands `visit` the operations of `rank`, launch by launch.
 template <typename Visit>

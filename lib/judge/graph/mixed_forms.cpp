@@ -4,14 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "lib/judge/graph/attendance.h"
-
 namespace ncclwatch::judge {
 namespace {
-
-bool is_of_transfers(const Position& position) {
-  return is_transfer(position.channel.lane);
-}
 
 // The finished transfers that a partner must have taken. A send may lie in a buffer until all members next
 // meet, and an abort ends transfers that never got their partner.
@@ -34,6 +28,7 @@ std::uint64_t surely_paired(const Member& member, const Position& position) {
 
 // It has finished transfers whose other end was never issued as one. This shows for as long as the job runs.
 bool has_unpaired(const Member& member, const Position& position, Members members) {
+  if (!is_transfer(position.channel.lane)) return false;
   const Member* peer = find_member(members, position.channel.key);
   const Channel theirs{position.channel.lane == Lane::send ? Lane::recv : Lane::send, member.number};
   if (peer == nullptr || position.completed <= position_in(*peer->view, theirs).issued) return false;
@@ -103,10 +98,12 @@ class Collectives {
 
 // This shows from the moment of the calls, before anything has finished.
 bool lists_both_forms(Members members) {
-  const auto has_transfers = [](const Member& each) {
-    return std::ranges::any_of(each.view->positions, is_of_transfers);
+  const auto lists_the_collective = [](const Member& member) {
+    return std::ranges::any_of(member.rank->operations, [&member](const Operation& each) {
+      return is_made_of_transfers(each.type) && each.comm == member.view->id;
+    });
   };
-  if (std::ranges::none_of(members, has_transfers)) return false;
+  if (std::ranges::none_of(members, lists_the_collective)) return false;
   const Collectives furthest(std::ranges::max(members, {}, Collectives::issued_by));
   return std::ranges::any_of(
       members, [&furthest](const Member& member) { return furthest.differs_in_form(Collectives(member)); });
@@ -114,23 +111,13 @@ bool lists_both_forms(Members members) {
 
 }  // namespace
 
-std::vector<CommId> find_mixed_forms(const JobIndex& index) {
-  std::set<CommId> mixed;
-  std::set<CommId> listed;
-  for (const Rank& rank : index.job().ranks) {
-    for (const Operation& operation : rank.operations) {
-      if (is_made_of_transfers(operation.type) && listed.insert(operation.comm).second &&
-          lists_both_forms(index.members(operation.comm))) {
-        mixed.insert(operation.comm);
-      }
-    }
-    for (const Communicator& view : rank.communicators) {
-      for (const Position& position : view.positions | std::views::filter(is_of_transfers)) {
-        if (has_unpaired({view.rank, &rank, &view}, position, index.members(view.id))) mixed.insert(view.id);
-      }
+bool has_mixed_forms(Members members) {
+  for (const Member& member : members) {
+    for (const Position& position : member.view->positions) {
+      if (has_unpaired(member, position, members)) return true;
     }
   }
-  return {mixed.begin(), mixed.end()};
+  return lists_both_forms(members);
 }
 
 }  // namespace ncclwatch::judge

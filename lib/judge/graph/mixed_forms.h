@@ -6,7 +6,7 @@
 // another spells it out. From then on their calls have different numbers.
 namespace ncclwatch::judge {
 
-// The communicators on which ranks have done so, ascending. It needs only the index's members.
-std::vector<CommId> find_mixed_forms(const JobIndex& index);
+// Whether the members of one communicator have done so.
+bool has_mixed_forms(Members members);
 
 }  // namespace ncclwatch::judge

@@ -1,5 +1,8 @@
 #include "lib/judge/graph/outliers.h"
 
+#include <boost/container_hash/hash.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <deque>
 #include <functional>
 #include <map>
 #include <set>
@@ -24,27 +27,27 @@ constexpr std::size_t kClearMajority = 3;
 struct Group {
   const Suspect* speaker = nullptr;  // The one of which most is known.
   std::vector<int> ranks;
-  Trace trace;
+  Trace trace;  // Kept only where there are two sides.
   Conduct conduct;
   bool has_one_site = true;
 
   std::uint64_t side() const { return speaker->side; }
 };
 
-std::vector<Fingerprint> launches_near(const Suspect& suspect) {
-  std::vector<Fingerprint> launches;
+std::size_t hash_of_launches_near(const Suspect& suspect) {
+  std::size_t hash = 0;
   const std::uint64_t own = suspect.operation->launch;
   for_each_launch(*suspect.rank, [&](std::span<const Operation> launch) {
     const std::uint64_t number = launch.front().launch;
-    if (number + kNearby >= own && number <= own + kNearby) launches.push_back(fingerprint(launch));
+    if (number + kNearby >= own && number <= own + kNearby) boost::hash_combine(hash, fingerprint(launch));
   });
-  return launches;
+  return hash;
 }
 
 // Other communicators may show the routine more fully, or hide it with sizes that change all the time.
-Trace clearest_trace(const Suspect& suspect, const std::vector<CommId>& in_question, std::size_t room) {
+Trace clearest_trace(const Suspect& suspect, const Tags& in_question, std::size_t room) {
   const Trace whole = trace_of(*suspect.rank, suspect.operation->launch, room);
-  Trace wide = whole.on(communicators_of_threads(*suspect.rank, suspect.operation->thread));
+  Trace wide = whole.on(tags_of(communicators_of_threads(*suspect.rank, suspect.operation->thread)));
   Trace narrow = whole.on(in_question);
   if (wide.launches == narrow.launches) return wide;
   const bool is_clearer = Routine(narrow.before()).repeated() > Routine(wide.before()).repeated();
@@ -69,34 +72,40 @@ class Dispute {
     const auto known = [](const Suspect* each) {
       return std::pair(!each->rank->past.packed.empty(), each->rank->operations.size());
     };
-    std::map<std::pair<std::uint64_t, std::vector<Fingerprint>>, std::size_t> group_of;
-    std::vector<CommId> in_question;
+    boost::unordered_flat_map<std::pair<std::uint64_t, std::size_t>, Group*> group_of;
     for (const Suspect& suspect : suspects) {
       // Up to a mismatch, all have made the same calls.
-      const auto [entry, is_new] = group_of.try_emplace(
-          {suspect.side, is_cycle ? launches_near(suspect) : std::vector<Fingerprint>()}, groups_.size());
-      Group& group = is_new ? groups_.emplace_back() : groups_[entry->second];
+      const auto [entry, is_new] =
+          group_of.try_emplace({suspect.side, is_cycle ? hash_of_launches_near(suspect) : 0});
+      if (is_new) groups_.push_back(entry->second = &storage_.emplace_back());
+      Group& group = *entry->second;
       group.has_one_site &= is_new || suspect.operation->site == group.speaker->operation->site;
       if (is_new || known(&suspect) > known(group.speaker)) group.speaker = &suspect;
       group.ranks.push_back(suspect.rank->rank);
       ++sizes_[suspect.side];
-      in_question.push_back(suspect.operation->comm);
+      in_question_.set(tag_of(suspect.operation->comm));
     }
-    in_question = ascending(std::move(in_question));
-    study(in_question, std::identity());
+    has_any_past_ = std::ranges::any_of(storage_, has_past);
+    for (Group& group : storage_) study(group, *group.speaker);
+    sort_groups();
     // A host that runs ahead may be back in its routine by the time that its calls differ.
-    if (!is_cycle && by_calls().grounds == Grounds::tie) study(in_question, where_it_waits);
+    if (is_cycle || by_calls().grounds != Grounds::tie) return;
+    for (Group& group : storage_) {
+      const Suspect waiting = where_it_waits(*group.speaker);
+      if (waiting.operation != group.speaker->operation) study(group, waiting);
+    }
+    sort_groups();
   }
 
   Outliers decide() const {
     Outliers outliers = by_calls();
-    const auto is_blamed = [&outliers](const Group& group) {
-      return std::ranges::binary_search(outliers.ranks, group.ranks.front());
+    const auto is_blamed = [&outliers](const Group* group) {
+      return std::ranges::binary_search(outliers.ranks, group->ranks.front());
     };
-    const Group& one = *std::ranges::find_if(groups_, is_blamed);
-    auto other = std::ranges::find_if_not(groups_, is_blamed);
-    if (other == groups_.end()) other = groups_.begin() + 1;
-    if (other == groups_.end()) return outliers;
+    if (groups_.size() == 1) return outliers;
+    const Group& one = **std::ranges::find_if(groups_, is_blamed);
+    const auto cleared = std::ranges::find_if_not(groups_, is_blamed);
+    const Group* other = cleared != groups_.end() ? *cleared : groups_[1];
     const bool is_even = groups_.size() == 2 && one.ranks.size() == other->ranks.size() && one.has_one_site &&
                          other->has_one_site;
     consult_sites({{one.speaker, one.ranks}, {other->speaker, other->ranks}, is_cycle_, is_even}, outliers);
@@ -106,19 +115,22 @@ class Dispute {
  private:
   using Groups = std::vector<const Group*>;
 
-  template <typename Viewpoint>
-  void study(const std::vector<CommId>& in_question, const Viewpoint& viewpoint) {
-    const auto has_past = [](const Group& group) { return !group.speaker->rank->past.packed.empty(); };
-    const bool has_any_past = std::ranges::any_of(groups_, has_past);
+  static bool has_past(const Group& group) { return !group.speaker->rank->past.packed.empty(); }
+
+  void study(Group& group, const Suspect& viewpoint) const {
     const std::size_t room = std::max(kMaxStudied / groups_.size(), kKeptHistory);
-    for (Group& group : groups_) {
-      group.trace = clearest_trace(viewpoint(*group.speaker), in_question, room);
-      // Only some ranks of a large job report in full, and the end of a loop looks wrong in a short list.
-      if (has_past(group) || !has_any_past || !group.trace.is_cut) group.conduct = conduct_of(group.trace);
-    }
-    std::ranges::stable_sort(groups_, std::greater(), [](const Group& group) {
-      return std::pair(group.conduct.way != Way::no_pattern, group.ranks.size());
-    });
+    Trace trace = clearest_trace(viewpoint, in_question_, room);
+    // Only some ranks of a large job report in full, and the end of a loop looks wrong in a short list.
+    if (has_past(group) || !has_any_past_ || !trace.is_cut) group.conduct = conduct_of(trace);
+    if (sizes_.size() == 2) group.trace = std::move(trace);
+  }
+
+  void sort_groups() {
+    const auto known = [](const Group* group) {
+      return std::pair(group->conduct.way != Way::no_pattern, group->ranks.size());
+    };
+    if (!std::ranges::is_sorted(groups_, std::greater(), known))
+      std::ranges::stable_sort(groups_, std::greater(), known);
   }
 
   Outliers by_calls() const {
@@ -136,8 +148,8 @@ class Dispute {
   template <typename Predicate>
   Groups select(const Predicate& is_wanted) const {
     Groups found;
-    for (const Group& group : groups_) {
-      if (is_wanted(group)) found.push_back(&group);
+    for (const Group* group : groups_) {
+      if (is_wanted(*group)) found.push_back(group);
     }
     return found;
   }
@@ -173,7 +185,7 @@ class Dispute {
     Groups breakers = select(
         [&kept](const Group& each) { return each.conduct.way == Way::broke && !kept.contains(each.side()); });
     const auto has_kept = [](const Group& each) { return each.conduct.way == Way::kept; };
-    if (!breakers.empty() || std::ranges::none_of(groups_, has_kept)) return breakers;
+    if (!breakers.empty() || std::ranges::none_of(storage_, has_kept)) return breakers;
     // The stray call may be queued behind the one that is stuck, or lie before it.
     return select([](const Group& each) {
       return each.conduct.way == Way::broke || each.conduct.way == Way::broke_later;
@@ -256,7 +268,10 @@ class Dispute {
   bool is_cycle_;
   std::size_t count_;
   std::map<std::uint64_t, std::size_t> sizes_;  // By side.
-  std::vector<Group> groups_;                   // Those of which most is known first.
+  std::deque<Group> storage_;
+  Groups groups_;  // Those of which most is known first.
+  Tags in_question_;
+  bool has_any_past_ = false;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "lib/judge/graph/pattern.h"
 
-#include <bitset>
-
 #include "lib/judge/graph/job_index.h"
 #include "lib/judge/graph/site_log.h"
 
@@ -69,12 +67,17 @@ std::size_t Routine::loop_continued_by(Fingerprint launch) const {
   return best;
 }
 
-Trace Trace::on(const std::vector<CommId>& communicators) const {
-  std::bitset<256> tags;
+Tags tags_of(const std::vector<CommId>& communicators) {
+  Tags tags;
   for (const CommId comm : communicators) tags.set(tag_of(comm));
+  return tags;
+}
+
+Trace Trace::on(Tags tags) const {
   if (at < launches.size()) tags.set(tag_of(launches[at]));
   const auto is_wanted = [&tags](Fingerprint launch) { return tags[tag_of(launch)]; };
   Trace part{.is_cut = is_cut};
+  part.launches.reserve(launches.size());
   std::ranges::copy_if(before(), std::back_inserter(part.launches), is_wanted);
   part.at = part.launches.size();
   std::ranges::copy_if(from_there(), std::back_inserter(part.launches), is_wanted);
@@ -89,6 +92,7 @@ Trace trace_of(const Rank& rank, std::uint64_t launch, std::size_t room) {
       packed != 0 ? packed > launches.size() : !rank.operations.empty() && rank.operations[0].seq > 1;
   std::erase(launches, kNoLaunch);
   trace.at = launches.size();
+  launches.reserve(launches.size() + rank.operations.size());
   for_each_launch(rank, [&](std::span<const Operation> operations) {
     const Operation& first = operations.front();
     if (first.launch <= packed || (first.launch > launch && is_teardown(first.type))) return;
@@ -106,6 +110,7 @@ Trace trace_of(const Rank& rank, std::uint64_t launch, std::size_t room) {
 std::vector<CommId> communicators_of_threads(const Rank& rank, int thread) {
   const auto is_own = [&](int each) { return each == rank.pid || each == thread; };
   std::vector<CommId> communicators;
+  communicators.reserve(rank.communicators.size());
   for (const Communicator& view : rank.communicators) {
     if (view.threads.empty() || std::ranges::any_of(view.threads, is_own)) communicators.push_back(view.id);
   }
@@ -123,7 +128,7 @@ std::vector<CommId> communicators_of_loop(const Rank& rank, int thread) {
 bool has_pattern_before(const Rank& rank, std::uint64_t launch) {
   const Trace trace = trace_of(rank, launch);
   return Routine(trace.before()).period() != 0 ||
-         Routine(trace.on(communicators_of_threads(rank, rank.pid)).before()).period() != 0;
+         Routine(trace.on(tags_of(communicators_of_threads(rank, rank.pid))).before()).period() != 0;
 }
 
 std::span<const Operation> expected_operations(const Rank& rank) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <span>
 
 #include "lib/judge/common.h"
@@ -40,6 +41,10 @@ class Routine {
   std::size_t period_ = 0;
 };
 
+// Communicators, as far as fingerprints tell them apart.
+using Tags = std::bitset<256>;
+Tags tags_of(const std::vector<CommId>& communicators);
+
 // A rank's launches around the one in question, from as far back as they are known.
 struct Trace {
   std::vector<Fingerprint> launches;
@@ -49,7 +54,7 @@ struct Trace {
   Fingerprints before() const { return Fingerprints(launches).first(at); }
   Fingerprints from_there() const { return Fingerprints(launches).subspan(at); }
   // With only the launches on these communicators, and the one in question.
-  Trace on(const std::vector<CommId>& communicators) const;
+  Trace on(Tags tags) const;
 };
 
 // With at most `room` earlier launches. Teardowns that came later are left out.

@@ -4,9 +4,8 @@
 // out.
 #include "lib/judge/graph/replay_rounds.h"
 
-#include <set>
+#include <unordered_map>
 
-#include "lib/judge/graph/attendance.h"
 #include "lib/judge/graph/signature.h"
 
 namespace ncclwatch::judge {
@@ -125,15 +124,8 @@ Round first_differing_round(Members members) {
 }  // namespace
 
 std::vector<Round> differing_replays(const JobIndex& index) {
-  const auto is_replayed = [](const Position& position) { return position.channel.graph_site != 0; };
-  std::set<CommId> replayed;
-  for (const Rank& rank : index.job().ranks) {
-    for (const Communicator& view : rank.communicators) {
-      if (std::ranges::any_of(view.positions, is_replayed)) replayed.insert(view.id);
-    }
-  }
   std::vector<Round> rounds;
-  for (const CommId comm : replayed) {
+  for (const CommId comm : index.replayed()) {
     if (Round round = first_differing_round(index.members(comm)); !round.empty())
       rounds.push_back(std::move(round));
   }

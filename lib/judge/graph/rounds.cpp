@@ -25,6 +25,7 @@ class Outliner {
 
   // Adds the round of each of its operations to `numbers`.
   void add(const Rank& rank, std::vector<std::uint32_t>& numbers) {
+    prefetch_next_operations(index_.job(), rank);
     view_ = nullptr;
     for (const Operation& operation : rank.operations) numbers.push_back(add(rank, operation));
     std::ranges::sort(std::span(opened_).subspan(opened_before_.back()), {},
@@ -34,7 +35,7 @@ class Outliner {
 
  private:
   std::uint32_t add(const Rank& rank, const Operation& call) {
-    if (call.graph_site != 0 || !index_.is_numbered_alike(call.comm)) return kNoRound;
+    if (call.graph_site != 0) return kNoRound;
     if (is_transfer(call.type)) return add_transfer(rank, call);
     if (lane_of(call.type) != Lane::collective) return kNoRound;
     const Key key{call.comm, call.seq, -1, -1};

@@ -1,3 +1,4 @@
+#include <boost/container/small_vector.hpp>
 #include <set>
 
 #include "lib/judge/graph/attendance.h"
@@ -46,68 +47,88 @@ bool may_be_misnumbered(const JobIndex& index, const Round& round) {
   return is_over || replays.size() > 1;
 }
 
+// Most of these lists have one item, and every rank of a large job may need its own.
+template <typename Item>
+using Few = boost::container::small_vector<Item, 1>;
+
 // One rank's calls over a range of positions.
-using Calls = std::vector<Call>;
+using Calls = Few<Call>;
 
-// Widens a round to the smallest range of positions across whose ends every rank's order is fixed.
-std::vector<Calls> widen(const Round& round) {
-  const Operation& first = *round.front().operation;
-  std::vector<Calls> ranks;
-  ranks.reserve(round.size());
-  const bool is_fixed = lane_of(first.type) != Lane::collective || counts_replays(round);
-  for (const Call& call : round) {
-    if (is_fixed) {
-      ranks.push_back({call});
-      continue;
-    }
-    Calls& calls = ranks.emplace_back();
-    for (const Operation& other : call.rank->operations) {
-      if (other.comm == first.comm && channel_of(other) == channel_of(first))
-        calls.push_back({call.rank, &other});
-    }
-    std::ranges::sort(calls, {}, [](const Call& each) { return each.operation->seq; });
+// The rank's listed calls in the channel of `call`, by position.
+void list_channel(const Call& call, Calls& calls) {
+  const Channel channel = channel_of(*call.operation);
+  calls.clear();
+  for (const Operation& other : call.rank->operations) {
+    if (other.comm == call.operation->comm && channel_of(other) == channel)
+      calls.push_back({call.rank, &other});
   }
-  if (is_fixed) return ranks;
+  std::ranges::sort(calls, {}, [](const Call& each) { return each.operation->seq; });
+}
 
+// The smallest range of positions around a round, across whose ends every rank's order is fixed.
+std::pair<std::uint64_t, std::uint64_t> range_around(const Job& job, const Round& round) {
+  const Operation& first = *round.front().operation;
+  std::uint64_t low = first.seq;
+  std::uint64_t high = first.seq;
+  if (lane_of(first.type) != Lane::collective || counts_replays(round)) return {low, high};
   std::set<std::uint64_t> tied_to_next;
-  for (const Calls& calls : ranks) {
+  Calls calls;
+  for (const Call& call : round) {
+    prefetch_next_operations(job, *call.rank);
+    list_channel(call, calls);
     for (std::size_t at = 1; at < calls.size(); ++at) {
       if (in_no_order(*calls[at - 1].operation, *calls[at].operation))
         tied_to_next.insert(calls[at - 1].operation->seq);
     }
   }
-  std::uint64_t low = first.seq;
-  std::uint64_t high = first.seq;
   while (tied_to_next.contains(low - 1)) --low;
   while (tied_to_next.contains(high)) ++high;
-  for (Calls& calls : ranks) {
-    std::erase_if(calls,
-                  [=](const Call& each) { return each.operation->seq < low || each.operation->seq > high; });
+  return {low, high};
+}
+
+// Widens a round to that range.
+std::vector<Calls> widen(const Job& job, const Round& round) {
+  const auto [low, high] = range_around(job, round);
+  std::vector<Calls> ranks;
+  ranks.reserve(round.size());
+  Calls listed;
+  for (const Call& call : round) {
+    Calls& calls = ranks.emplace_back();
+    if (low == high) {
+      calls.push_back(call);
+      continue;
+    }
+    list_channel(call, listed);
+    for (const Call& each : listed) {
+      if (each.operation->seq >= low && each.operation->seq <= high) calls.push_back(each);
+    }
   }
   return ranks;
 }
 
-using Signatures = std::vector<Signature>;  // Sorted.
+using Signatures = Few<Signature>;  // Sorted.
 
 struct Side {
   Signatures asked;
-  std::vector<Calls> ranks;
+  Few<Calls> ranks;
 };
 
 // Ranks that agree, the fullest first. One that has issued only part of a side's calls joins it,
 // unless that part fits several.
 std::vector<Side> sides_of(std::vector<Calls> ranks, bool with_reduction) {
-  if (!std::ranges::is_sorted(ranks, std::greater(), &Calls::size))
-    std::ranges::stable_sort(ranks, std::greater(), &Calls::size);
+  if (!std::ranges::is_sorted(ranks, std::greater(), std::ranges::size))
+    std::ranges::stable_sort(ranks, std::greater(), std::ranges::size);
   std::vector<Side> sides;
-  std::map<Signatures, std::vector<std::size_t>> fitting;
+  sides.reserve(ranks.size());
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::map<Signatures, Few<std::size_t>> fitting(&memory);
   Signatures asked;
   for (Calls& calls : ranks) {
     asked.clear();
     for (const Call& call : calls) asked.push_back(signature_of(*call.operation, with_reduction));
     std::ranges::sort(asked);
     const auto [entry, is_new] = fitting.try_emplace(asked);
-    std::vector<std::size_t>& fits = entry->second;
+    Few<std::size_t>& fits = entry->second;
     for (std::size_t at = 0; is_new && at < sides.size() && sides[at].asked.size() > asked.size(); ++at) {
       if (std::ranges::includes(sides[at].asked, asked)) fits.push_back(at);
     }
@@ -182,6 +203,7 @@ bool is_too_early(const Inquiry& inquiry, const Round& round) {
 
 Finding verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool with_reduction) {
   Verdict verdict{.kind = Kind::mismatch, .severity = severity_of(Standing::proof), .proven = true};
+  verdict.sides.reserve(sides.size());
   std::vector<Suspect> suspects;
   for (std::size_t number = 0; number < sides.size(); ++number) {
     Party party;
@@ -191,7 +213,7 @@ Finding verdict_for(const Inquiry& inquiry, const std::vector<Side>& sides, bool
       party.ranks.push_back(odd.rank->rank);
       suspects.push_back({odd.rank, odd.operation, number});
     }
-    party.ranks = ascending(party.ranks);
+    party.ranks = ascending(std::move(party.ranks));
     verdict.sides.push_back(std::move(party));
   }
   const Outliers outliers = outliers_of_mismatch(suspects);
@@ -274,7 +296,7 @@ void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findi
   for (const Round* const next : in_order_of_entry(inquiry.index, differing)) {
     const Round& round = *next;
     if (compared.contains(round.front().operation)) continue;
-    std::vector<Calls> ranks = widen(round);
+    std::vector<Calls> ranks = widen(inquiry.job, round);
     for (const Call& call : ranks.front()) compared.insert(call.operation);
     const bool with_reduction =
         std::ranges::none_of(ranks, [](const Calls& calls) { return std::ranges::any_of(calls, is_custom); });

@@ -1,7 +1,6 @@
 #include <limits>
 
 #include "lib/judge/activity.h"
-#include "lib/judge/graph/attendance.h"
 #include "lib/judge/graph/pattern.h"
 #include "lib/judge/rules/findings.h"
 

@@ -37,7 +37,7 @@ bool waits_for_a_host(const Inquiry& inquiry, const Findings& findings, Time sin
 bool has_stray_waiter(const Inquiry& inquiry, const std::vector<int>& stuck) {
   std::vector<Suspect> suspects;
   for (const Rank& rank : inquiry.job.ranks) {
-    if (const std::vector<Launch>& launches = inquiry.index.unfinished(rank); !launches.empty())
+    if (const std::span<const Launch> launches = inquiry.index.unfinished(rank); !launches.empty())
       suspects.push_back({&rank, &launches.front().first(), fingerprint(launches.front().operations)});
   }
   const Outliers outliers = outliers_of_cycle(suspects);
