@@ -102,20 +102,10 @@ Position replays_in(const Communicator& view, const Channel& channel) {
   return {all.channel, all.issued - eager.issued, all.completed - eager.completed};
 }
 
-void prefetch_next_operations(const Job& job, const Rank& rank) {
-  constexpr std::size_t kCacheLine = 64;
-  constexpr std::size_t kMostBytes = 4096;
-  if (&rank == &job.ranks.back()) return;
-  const auto bytes = std::as_bytes(std::span(std::next(&rank)->operations));
-  for (std::size_t at = 0; at < std::min(bytes.size(), kMostBytes); at += kCacheLine)
-    __builtin_prefetch(&bytes[at]);
-}
-
 JobIndex::JobIndex(const Job& job) : job_(job) {
   find_members();
   unfinished_.reserve(job.ranks.size());
   for (const Rank& rank : job.ranks) {
-    prefetch_next_operations(job, rank);
     spans_nodes_ = spans_nodes_ || rank.node != job.ranks.front().node;
     unfinished_.push_back(find_unfinished(rank));
   }

@@ -103,10 +103,6 @@ class JobIndex {
   mutable Lookups lookups_;
 };
 
-// Call it for each rank of a pass over all operations. Those of a large job lie far beyond the CPU's cache,
-// and each rank's are too few for the CPU to see the next ones coming.
-void prefetch_next_operations(const Job& job, const Rank& rank);
-
 // Hands `visit` the operations of `rank`, launch by launch.
 template <typename Visit>
 void for_each_launch(const Rank& rank, const Visit& visit) {

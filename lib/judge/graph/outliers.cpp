@@ -1,10 +1,9 @@
 #include "lib/judge/graph/outliers.h"
 
+#include <boost/container/small_vector.hpp>
 #include <boost/container_hash/hash.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <deque>
 #include <functional>
-#include <map>
 #include <set>
 
 #include "lib/judge/graph/conduct.h"
@@ -26,7 +25,7 @@ constexpr std::size_t kClearMajority = 3;
 // Suspects of one side that have done alike.
 struct Group {
   const Suspect* speaker = nullptr;  // The one of which most is known.
-  std::vector<int> ranks;
+  boost::container::small_vector<int, 2> ranks;
   Trace trace;  // Kept only where there are two sides.
   Conduct conduct;
   bool has_one_site = true;
@@ -72,6 +71,7 @@ class Dispute {
     const auto known = [](const Suspect* each) {
       return std::pair(!each->rank->past.packed.empty(), each->rank->operations.size());
     };
+    storage_.reserve(suspects.size());  // So that no group moves.
     boost::unordered_flat_map<std::pair<std::uint64_t, std::size_t>, Group*> group_of;
     for (const Suspect& suspect : suspects) {
       // Up to a mismatch, all have made the same calls.
@@ -88,17 +88,15 @@ class Dispute {
     has_any_past_ = std::ranges::any_of(storage_, has_past);
     for (Group& group : storage_) study(group, *group.speaker);
     sort_groups();
-    // A host that runs ahead may be back in its routine by the time that its calls differ.
-    if (is_cycle || by_calls().grounds != Grounds::tie) return;
-    for (Group& group : storage_) {
-      const Suspect waiting = where_it_waits(*group.speaker);
-      if (waiting.operation != group.speaker->operation) study(group, waiting);
-    }
-    sort_groups();
   }
 
-  Outliers decide() const {
+  Outliers decide() {
     Outliers outliers = by_calls();
+    // A host that runs ahead may be back in its routine by the time that its calls differ.
+    if (!is_cycle_ && outliers.grounds == Grounds::tie) {
+      study_where_they_wait();
+      outliers = by_calls();
+    }
     const auto is_blamed = [&outliers](const Group* group) {
       return std::ranges::binary_search(outliers.ranks, group->ranks.front());
     };
@@ -108,7 +106,8 @@ class Dispute {
     const Group* other = cleared != groups_.end() ? *cleared : groups_[1];
     const bool is_even = groups_.size() == 2 && one.ranks.size() == other->ranks.size() && one.has_one_site &&
                          other->has_one_site;
-    consult_sites({{one.speaker, one.ranks}, {other->speaker, other->ranks}, is_cycle_, is_even}, outliers);
+    consult_sites({{one.speaker, ranks_of({&one})}, {other->speaker, ranks_of({other})}, is_cycle_, is_even},
+                  outliers);
     return outliers;
   }
 
@@ -123,6 +122,14 @@ class Dispute {
     // Only some ranks of a large job report in full, and the end of a loop looks wrong in a short list.
     if (has_past(group) || !has_any_past_ || !trace.is_cut) group.conduct = conduct_of(trace);
     if (sizes_.size() == 2) group.trace = std::move(trace);
+  }
+
+  void study_where_they_wait() {
+    for (Group& group : storage_) {
+      const Suspect waiting = where_it_waits(*group.speaker);
+      if (waiting.operation != group.speaker->operation) study(group, waiting);
+    }
+    sort_groups();
   }
 
   void sort_groups() {
@@ -209,7 +216,7 @@ class Dispute {
   std::optional<Outliers> by_extra_calls() const {
     if (sizes_.size() != 2) return std::nullopt;
     const Group& one = speaker_of(sizes_.begin()->first);
-    const Group& other = speaker_of(sizes_.rbegin()->first);
+    const Group& other = speaker_of(std::next(sizes_.begin())->first);
     std::vector<Outliers> found;
     for (const auto& [ahead, behind] : {std::pair(&one, &other), std::pair(&other, &one)}) {
       const Slip extra = extra_launches(ahead->trace, behind->trace);
@@ -267,8 +274,8 @@ class Dispute {
 
   bool is_cycle_;
   std::size_t count_;
-  std::map<std::uint64_t, std::size_t> sizes_;  // By side.
-  std::deque<Group> storage_;
+  boost::unordered_flat_map<std::uint64_t, std::size_t> sizes_;  // By side.
+  std::vector<Group> storage_;
   Groups groups_;  // Those of which most is known first.
   Tags in_question_;
   bool has_any_past_ = false;

@@ -21,11 +21,11 @@ class Outliner {
       : index_(index), outlines_(outlines) {
     outlines_.reserve(rounds);
     firsts_.reserve(rounds);
+    if (!index.job().ranks.empty()) numbers_.reserve(index.job().ranks.front().operations.size());
   }
 
   // Adds the round of each of its operations to `numbers`.
   void add(const Rank& rank, std::vector<std::uint32_t>& numbers) {
-    prefetch_next_operations(index_.job(), rank);
     view_ = nullptr;
     for (const Operation& operation : rank.operations) numbers.push_back(add(rank, operation));
     std::ranges::sort(std::span(opened_).subspan(opened_before_.back()), {},
@@ -36,8 +36,8 @@ class Outliner {
  private:
   std::uint32_t add(const Rank& rank, const Operation& call) {
     if (call.graph_site != 0) return kNoRound;
-    if (is_transfer(call.type)) return add_transfer(rank, call);
-    if (lane_of(call.type) != Lane::collective) return kNoRound;
+    const Lane lane = lane_of(call.type);
+    if (lane != Lane::collective) return is_transfer(lane) ? add_transfer(rank, call) : kNoRound;
     const Key key{call.comm, call.seq, -1, -1};
     return note(call, look_up(key), key, {call.count, call.peer, call.type, call.dtype, call.reduction});
   }

@@ -66,7 +66,7 @@ void list_channel(const Call& call, Calls& calls) {
 }
 
 // The smallest range of positions around a round, across whose ends every rank's order is fixed.
-std::pair<std::uint64_t, std::uint64_t> range_around(const Job& job, const Round& round) {
+std::pair<std::uint64_t, std::uint64_t> range_around(const Round& round) {
   const Operation& first = *round.front().operation;
   std::uint64_t low = first.seq;
   std::uint64_t high = first.seq;
@@ -74,7 +74,6 @@ std::pair<std::uint64_t, std::uint64_t> range_around(const Job& job, const Round
   std::set<std::uint64_t> tied_to_next;
   Calls calls;
   for (const Call& call : round) {
-    prefetch_next_operations(job, *call.rank);
     list_channel(call, calls);
     for (std::size_t at = 1; at < calls.size(); ++at) {
       if (in_no_order(*calls[at - 1].operation, *calls[at].operation))
@@ -87,8 +86,8 @@ std::pair<std::uint64_t, std::uint64_t> range_around(const Job& job, const Round
 }
 
 // Widens a round to that range.
-std::vector<Calls> widen(const Job& job, const Round& round) {
-  const auto [low, high] = range_around(job, round);
+std::vector<Calls> widen(const Round& round) {
+  const auto [low, high] = range_around(round);
   std::vector<Calls> ranks;
   ranks.reserve(round.size());
   Calls listed;
@@ -296,7 +295,7 @@ void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findi
   for (const Round* const next : in_order_of_entry(inquiry.index, differing)) {
     const Round& round = *next;
     if (compared.contains(round.front().operation)) continue;
-    std::vector<Calls> ranks = widen(inquiry.job, round);
+    std::vector<Calls> ranks = widen(round);
     for (const Call& call : ranks.front()) compared.insert(call.operation);
     const bool with_reduction =
         std::ranges::none_of(ranks, [](const Calls& calls) { return std::ranges::any_of(calls, is_custom); });
