@@ -30,11 +30,17 @@ void report_suspension(const Inquiry& inquiry, Findings& findings) {
                                 .since = inquiry.stalled.front()->since}});
 }
 
+bool is_proof(const Verdict& verdict) {
+  return verdict.proven && verdict.severity == Severity::critical;
+}
+
 Findings apply_rules(const Inquiry& inquiry) {
   Findings findings;
   // Comparing calls is the only costly rule, and an idle job has no new ones.
   if (!inquiry.stalled.empty() || inquiry.now - last_progress_of(inquiry.job) <= kFreshCalls)
-    find_mismatch(inquiry, Rounds(inquiry.index), findings);
+    find_mismatch(inquiry, findings);
+  // Nothing outranks its proof.
+  if (std::ranges::any_of(findings.verdicts, is_proof)) return findings;
   if (is_suspended(inquiry.job)) {
     report_suspension(inquiry, findings);
     return findings;
@@ -68,8 +74,7 @@ std::optional<Finding> best_of(std::vector<Finding> verdicts) {
     std::erase_if(verdicts, [](const Verdict& verdict) { return verdict.severity != Severity::critical; });
   drop_later_warnings(verdicts);
   const auto best = std::ranges::min_element(verdicts, {}, [](const Verdict& verdict) {
-    const bool is_proof = verdict.proven && verdict.severity == Severity::critical;
-    return std::tuple(!is_proof, verdict.severity == Severity::info, priority_of(verdict.kind),
+    return std::tuple(!is_proof(verdict), verdict.severity == Severity::info, priority_of(verdict.kind),
                       verdict.since);
   });
   if (best == verdicts.end()) return std::nullopt;

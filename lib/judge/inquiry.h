@@ -31,7 +31,7 @@ struct Findings {
   std::vector<Finding> verdicts;
 };
 
-void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findings);
+void find_mismatch(const Inquiry& inquiry, Findings& findings);
 void find_nccl_error(const Inquiry& inquiry, Findings& findings);
 // After the errors, whose victims it does not blame.
 void find_departure(const Inquiry& inquiry, Findings& findings);

@@ -66,8 +66,7 @@ Timings Meter::timings(const std::string& node) const {
     }
     if (auto group = sheet.groups.extract(series.call.comm))
       timings.groups.push_back(std::move(group.mapped()));
-    if (auto line = sheet.lines.extract(series.call.site))
-      timings.lines.push_back({line.key(), std::move(line.mapped())});
+    if (auto line = sheet.lines.extract(series.call.site)) timings.lines.push_back(std::move(line.mapped()));
   }
   return timings;
 }

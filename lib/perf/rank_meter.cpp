@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <ranges>
 #include <utility>
 
 #include "lib/report/terms.h"
@@ -73,6 +75,11 @@ Request request_in(const Rank& rank, std::span<const Operation> launch) {
            .site = first.site},
           bytes,
           sample_id(first.seq, first.graph_site)};
+}
+
+Line line_of(const CallSite& site) {
+  auto callers = site.frames | std::views::filter(std::not_fn(&SourceLine::is_library)) | std::views::drop(1);
+  return {site.id, report::name_site(site), callers.empty() ? "" : report::name_line(callers.front())};
 }
 
 std::uint64_t count_completed(const Rank& rank) {
@@ -156,7 +163,7 @@ RankMeter::Account* RankMeter::account_for(const Rank& rank, const Call& call, s
   if (view == nullptr || accounts_.size() >= kMaxCalls) return nullptr;
   const CallSite* site = find_site(rank, call.site);
   return &(accounts_[call] = {.group = {view->id, view->name, view->size},
-                              .line = site != nullptr ? report::name_site(*site) : "",
+                              .line = site != nullptr ? line_of(*site) : Line{call.site},
                               .size = bytes});
 }
 

@@ -27,7 +27,7 @@ class RankMeter {
     std::vector<RankTimes> ranks;
     std::map<Call, Series> series;
     std::map<model::CommId, Group> groups;
-    std::map<model::SiteId, std::string> lines;
+    std::map<model::SiteId, Line> lines;
   };
   void write(int rank, Sheet& sheet) const;
 
@@ -52,7 +52,7 @@ class RankMeter {
 
   struct Account {
     Group group;
-    std::string line;
+    Line line;
     std::uint64_t size = 0;  // Of its first launch.
     bool has_one_size = true;
     std::optional<Time> ended_at;

@@ -61,7 +61,10 @@ Study::Study(std::span<const Timings> nodes) {
   for (const Timings& node : nodes) {
     for (const RankTimes& times : node.ranks) ranks[times.rank] = {&times, &node.node};
     for (const Group& group : node.groups) groups_[group.id] = &group;
-    for (const Line& line : node.lines) lines_[line.site] = &line.name;
+    for (const Line& line : node.lines) {
+      lines_[line.site] = &line;
+      callers_[line.name].insert(line.caller);
+    }
     for (const Series& series : node.series) alike[common_part(series.call)].push_back(&series);
   }
   if (ranks.empty()) return;
@@ -150,7 +153,10 @@ const Group& Study::group(model::CommId id) const {
 
 std::string Study::line(model::SiteId site) const {
   const auto found = lines_.find(site);
-  return found != lines_.end() ? *found->second : "";
+  if (found == lines_.end()) return "";
+  const Line& line = *found->second;
+  return callers_.at(line.name).size() > 1 && !line.caller.empty() ? line.name + " < " + line.caller
+                                                                   : line.name;
 }
 
 }  // namespace ncclwatch::perf

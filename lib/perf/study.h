@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "lib/perf/timings.h"
@@ -48,7 +49,7 @@ class Study {
   explicit Study(std::span<const Timings> nodes);
 
   const Group& group(model::CommId id) const;
-  // Empty if it is not known.
+  // With its caller if it has several, as a job's own wrapper around NCCL does. Empty if it is not known.
   std::string line(model::SiteId site) const;
 
   double span = 0;
@@ -63,7 +64,8 @@ class Study {
   void find_pipelines();
 
   std::map<model::CommId, const Group*> groups_;
-  std::map<model::SiteId, const std::string*> lines_;
+  std::map<model::SiteId, const Line*> lines_;
+  std::map<std::string_view, std::set<std::string_view>> callers_;  // Of each line.
 };
 
 // The upper one. There must be some.

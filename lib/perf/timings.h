@@ -78,9 +78,10 @@ BOOST_DESCRIBE_STRUCT(Group, (), (id, name, size))
 
 struct Line {
   model::SiteId site = 0;
-  std::string name;  // "train.py:40" or "the backward pass".
+  std::string name;    // "train.py:40" or "the backward pass".
+  std::string caller;  // The user's next line outward, if any.
 };
-BOOST_DESCRIBE_STRUCT(Line, (), (site, name))
+BOOST_DESCRIBE_STRUCT(Line, (), (site, name, caller))
 
 struct Timings {
   std::string node;

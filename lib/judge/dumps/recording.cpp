@@ -103,7 +103,7 @@ class Examiner {
 
   Findings apply_rules(const Inquiry& inquiry) {
     Findings findings;
-    find_mismatch(inquiry, Rounds(inquiry.index), findings);
+    find_mismatch(inquiry, findings);
     if (!findings.verdicts.empty()) return findings;
     const NodeIds unseen = ends_of(inquiry.graph, NodeKind::unseen);
     ends_.unrecorded = awaited_without_record(inquiry, unseen);

@@ -14,6 +14,12 @@ using Key = std::tuple<CommId, std::uint64_t, int, int>;
 // A transfer's type and peer are in its key.
 using Arguments = std::tuple<std::uint64_t, int, OpType, DataType, Reduction>;
 
+// Enough of a round to tell that it is of no interest, as nearly all are.
+struct Outline {
+  std::uint32_t calls = 0;
+  bool is_uniform = true;
+};
+
 // Takes the ranks in their order.
 class Outliner {
  public:
@@ -39,7 +45,7 @@ class Outliner {
     const Lane lane = lane_of(call.type);
     if (lane != Lane::collective) return is_transfer(lane) ? add_transfer(rank, call) : kNoRound;
     const Key key{call.comm, call.seq, -1, -1};
-    return note(call, look_up(key), key, {call.count, call.peer, call.type, call.dtype, call.reduction});
+    return note(look_up(key), key, {call.count, call.peer, call.type, call.dtype, call.reduction});
   }
 
   // A large job has millions of transfers, and a table of them would miss the CPU's cache each time.
@@ -60,7 +66,7 @@ class Outliner {
       number = peer->rank == &rank ? look_up(key) : find_opened(*peer->rank, key);
     }
     if (number == kNoRound) return kNoRound;
-    return note(call, number, key, {call.count, -1, OpType::Send, call.dtype, Reduction::none});
+    return note(number, key, {call.count, -1, OpType::Send, call.dtype, Reduction::none});
   }
 
   std::uint32_t find_opened(const Rank& rank, const Key& key) const {
@@ -80,8 +86,7 @@ class Outliner {
     return number;
   }
 
-  std::uint32_t note(const Operation& call, std::uint32_t number, const Key& key,
-                     const Arguments& arguments) {
+  std::uint32_t note(std::uint32_t number, const Key& key, const Arguments& arguments) {
     if (number == firsts_.size()) {
       firsts_.emplace_back(key, arguments);
       outlines_.emplace_back();
@@ -89,12 +94,6 @@ class Outliner {
     Outline& outline = outlines_[number];
     ++outline.calls;
     outline.is_uniform &= firsts_[number].second == arguments;
-    if (call.started_at && call.completed_at) {
-      outline.first_arrival = std::min(outline.first_arrival, *call.started_at);
-      outline.last_arrival = std::max(outline.last_arrival, *call.started_at);
-    } else {
-      outline.is_over = false;
-    }
     return number;
   }
 
@@ -114,25 +113,26 @@ class Outliner {
 }  // namespace
 
 // This runs over every operation of every tick.
-Rounds::Rounds(const JobIndex& index) : job_(index.job()) {
+std::vector<Round> differing_rounds(const JobIndex& index) {
+  const Job& job = index.job();
   std::size_t operations = 0;
-  for (const Rank& rank : job_.ranks) operations += rank.operations.size();
-  numbers_.reserve(operations);
-  Outliner outliner(index, operations / 2, outlines_);
-  for (const Rank& rank : job_.ranks) outliner.add(rank, numbers_);
-}
+  for (const Rank& rank : job.ranks) operations += rank.operations.size();
+  std::vector<std::uint32_t> numbers;  // The round of each of the job's operations, rank by rank.
+  numbers.reserve(operations);
+  std::vector<Outline> outlines;
+  Outliner outliner(index, operations / 2, outlines);
+  for (const Rank& rank : job.ranks) outliner.add(rank, numbers);
 
-std::vector<Round> Rounds::select(const std::function<bool(const Outline&)>& is_wanted) const {
   std::vector<Round> rounds;
-  std::vector<std::uint32_t> places(outlines_.size(), kNoRound);
-  for (std::size_t number = 0; number < outlines_.size(); ++number) {
-    if (outlines_[number].calls < 2 || !is_wanted(outlines_[number])) continue;
+  std::vector<std::uint32_t> places(outlines.size(), kNoRound);
+  for (std::size_t number = 0; number < outlines.size(); ++number) {
+    if (outlines[number].is_uniform) continue;
     places[number] = rounds.size();
-    rounds.emplace_back().reserve(outlines_[number].calls);
+    rounds.emplace_back().reserve(outlines[number].calls);
   }
   if (rounds.empty()) return rounds;
-  auto number = numbers_.begin();
-  for (const Rank& rank : job_.ranks) {
+  auto number = numbers.begin();
+  for (const Rank& rank : job.ranks) {
     for (const Operation& operation : rank.operations) {
       if (*number != kNoRound && places[*number] != kNoRound)
         rounds[places[*number]].push_back({&rank, &operation});

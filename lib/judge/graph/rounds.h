@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "lib/judge/graph/job_index.h"
@@ -16,28 +15,8 @@ struct Call {
 // send and its receive.
 using Round = std::vector<Call>;
 
-// Enough of a round to tell that it is of no interest, as nearly all are.
-struct Outline {
-  Time first_arrival = Time::max();  // These two count only if it is over.
-  Time last_arrival = Time::min();
-  std::uint32_t calls = 0;
-  bool is_over = true;
-  bool is_uniform = true;  // All passed the same arguments.
-};
-
-// Graph replays are left out, since their numbers are not their positions: see replay_rounds.h.
-class Rounds {
- public:
-  explicit Rounds(const JobIndex& index);
-
-  const std::vector<Outline>& outlines() const { return outlines_; }
-  // The wanted ones, of those of which the snapshot shows at least two calls.
-  std::vector<Round> select(const std::function<bool(const Outline&)>& is_wanted) const;
-
- private:
-  const Job& job_;
-  std::vector<Outline> outlines_;
-  std::vector<std::uint32_t> numbers_;  // The round of each of the job's operations, rank by rank.
-};
+// Those in which the calls that the snapshot shows have different arguments. Graph replays are left out,
+// since their numbers are not their positions: see replay_rounds.h.
+std::vector<Round> differing_rounds(const JobIndex& index);
 
 }  // namespace ncclwatch::judge

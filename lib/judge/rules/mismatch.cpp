@@ -280,8 +280,8 @@ std::vector<const Round*> in_order_of_entry(const JobIndex& index, const std::ve
 
 }  // namespace
 
-void find_mismatch(const Inquiry& inquiry, const Rounds& rounds, Findings& findings) {
-  std::vector<Round> differing = rounds.select([](const Outline& outline) { return !outline.is_uniform; });
+void find_mismatch(const Inquiry& inquiry, Findings& findings) {
+  std::vector<Round> differing = differing_rounds(inquiry.index);
   std::erase_if(differing,
                 [&inquiry](const Round& round) { return may_be_misnumbered(inquiry.index, round); });
   std::ranges::move(differing_replays(inquiry.index), std::back_inserter(differing));

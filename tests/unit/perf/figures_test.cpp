@@ -31,6 +31,20 @@ TEST(Rows, TellWaitingFromTransferForEachLineAndStep) {
   EXPECT_NEAR(find_wait(summary, 2)->percent, 47, 2);
 }
 
+TEST(Rows, NameAWrappersLineWithItsCaller) {
+  std::vector<perf::Timings> nodes = TimedJob{.acts = [](int, int) {
+                                       return Acts{{.gpu = 30ms, .line = 1, .transfer = 9ms},
+                                                   {.line = 2, .transfer = 6ms},
+                                                   {.line = 3, .transfer = 3ms}};
+                                     }}.timings();
+  for (perf::Timings& node : nodes)
+    node.lines = {{1, "util.py:5", "a.py:1"}, {2, "util.py:5", "a.py:2"}, {3, "a.py:3", "a.py:9"}};
+  const perf::SummaryPtr summary = summarize(nodes, {}, Time());
+  std::vector<std::string> lines;
+  for (const perf::Row& row : summary->rows) lines.push_back(row.line);
+  EXPECT_THAT(lines, testing::ElementsAre("util.py:5 < a.py:1", "util.py:5 < a.py:2", "a.py:3"));
+}
+
 TEST(Rows, HaveTheBusBandwidthOfNcclTests) {
   const std::map<OpType, double> factors{{OpType::AllReduce, 1.5},   {OpType::AllGather, 3},
                                          {OpType::ReduceScatter, 3}, {OpType::AlltoAll, 3},
