@@ -7,6 +7,7 @@
 #include "daemon/collect/cuda_waits.h"
 #include "daemon/collect/exclusions.h"
 #include "daemon/collect/expectation.h"
+#include "daemon/collect/prefetch.h"
 #include "daemon/collect/warnings.h"
 
 namespace ncclwatch::collect {
@@ -212,14 +213,17 @@ std::vector<proto::Operation> AgentReader::new_records(std::uint64_t newest_tick
   const std::uint32_t used = memory_.used(TableKind::operations);
   std::vector<proto::Operation> records;
   records.reserve(std::min<std::uint64_t>(count, used));
-  std::size_t index = (newest_ticket - count) % capacity;
-  for (std::uint64_t step = 0; step < count; ++step) {
-    if (++index == capacity) index = 0;
-    if (index >= used) continue;
-    proto::Operation& record = records.emplace_back();
-    memory_.copy_stamped(TableKind::operations, index, record);
-    if (record.ticket <= ticket_ || record.ticket > newest_ticket) records.pop_back();
-  }
+  const auto copy_new = [&](std::size_t begin, std::size_t end) {
+    proto::Operation record{};
+    for (std::size_t index = begin; index < std::min<std::size_t>(end, used); ++index) {
+      prefetch_beyond<proto::Operation>(memory_.address_of(TableKind::operations, index));
+      memory_.copy_stamped(TableKind::operations, index, record);
+      if (record.ticket > ticket_ && record.ticket <= newest_ticket) records.push_back(record);
+    }
+  };
+  const std::size_t first = (newest_ticket - count + 1) % capacity;
+  copy_new(first, first + count);
+  if (first + count > capacity) copy_new(0, first + count - capacity);
   // Unfinished records keep their slots when the ring wraps, so tickets may be out of order.
   if (!std::ranges::is_sorted(records, {}, &proto::Operation::ticket)) {
     std::ranges::sort(records, {}, &proto::Operation::ticket);
@@ -308,6 +312,7 @@ std::uint64_t AgentReader::read_progress(AgentView& view, const AgentClock& cloc
   for (RankView& rank : view.ranks) {
     if (lost != 0) rank.log.forget(rank.history.unsettled());
     rank.log.follow(rank.history.unsettled(), kLoggedPerNew * max_new / view.ranks.size(), clock.now);
+    rank.history.settle();
   }
 
   completed_.resize(std::max<std::size_t>(completed_.size(), memory_.used(TableKind::channels)));

@@ -1,6 +1,7 @@
 #include "daemon/collect/launch_log.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ncclwatch::collect {
 namespace {
@@ -43,39 +44,36 @@ void LaunchLog::forget(std::span<const OperationEntry> entries) {
   for (const OperationEntry& entry : entries) {
     if (!is_pending(entry.operation)) last_ = std::max(last_, entry.operation.launch);
   }
-  keep_last(0);
+  launches_.keep_last(0);
   past_ = {};
 }
 
 void LaunchLog::add(std::span<const OperationEntry> entries, std::size_t room) {
-  for (const OperationEntry& entry : entries) {
-    const std::uint64_t added = entry.operation.launch - last_;
-    if (added > 0) {
-      const std::size_t fitting = std::clamp<std::uint64_t>(added, 1, std::max<std::size_t>(room / 4, 1));
-      if (launches_.size() + fitting > room) keep_last(room - room / 4);
-      // The numbers would no longer be right.
-      if (fitting < added) keep_last(0);
-      launches_.resize(launches_.size() + fitting, model::kNoLaunch);
-      sites_.resize(launches_.size());
-      sites_.back() = counted_site_of(entry.operation);
-      last_ = entry.operation.launch;
-    }
-    launches_.back() = with_operation(launches_.back(), entry.operation);
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    const model::Operation& first = entry->operation;
+    model::Fingerprint fingerprint = model::kNoLaunch;
+    for (; entry != entries.end() && entry->operation.launch == first.launch; ++entry)
+      fingerprint = with_operation(fingerprint, entry->operation);
+
+    const std::uint64_t added = first.launch - std::exchange(last_, first.launch);
+    const std::size_t fitting = std::clamp<std::uint64_t>(added, 1, std::max<std::size_t>(room / 4, 1));
+    if (launches_.size() + fitting > room) launches_.keep_last(room - room / 4);
+    // The numbers would no longer be right.
+    if (fitting < added) launches_.keep_last(0);
+    for (std::size_t skipped = 1; skipped < fitting; ++skipped) launches_.add(model::kNoLaunch, 0);
+    launches_.add(fingerprint, counted_site_of(first));
   }
 }
 
-void LaunchLog::keep_last(std::size_t count) {
-  if (count >= launches_.size()) return;
-  launches_.erase(launches_.begin(), launches_.end() - static_cast<std::ptrdiff_t>(count));
-  sites_.erase(sites_.begin(), sites_.end() - static_cast<std::ptrdiff_t>(count));
-}
-
 void LaunchLog::pack() {
+  const BriefLaunches::Columns all = launches_.columns();
   std::optional<std::string> packed;
-  while (!(packed = model::pack_launches(launches_))) keep_last(launches_.size() / 2);
+  while (!(packed = model::pack_launches(std::span(all.fingerprints).last(launches_.size()))))
+    launches_.keep_last(launches_.size() / 2);
   past_ = {last_, std::move(*packed)};
-  if (std::ranges::any_of(sites_, [](model::SiteId site) { return site != 0; }))
-    past_.sites = model::pack_launches(sites_).value_or("");
+  const auto sites = std::span(all.sites).last(launches_.size());
+  if (std::ranges::any_of(sites, [](model::SiteId site) { return site != 0; }))
+    past_.sites = model::pack_launches(sites).value_or("");
 }
 
 }  // namespace ncclwatch::collect

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
+#include "daemon/collect/brief_launches.h"
 #include "daemon/collect/operation_list.h"
-#include "lib/model/past_launches.h"
 #include "lib/model/snapshot.h"
 
 namespace ncclwatch::collect {
@@ -23,11 +22,9 @@ class LaunchLog {
 
  private:
   void add(std::span<const OperationEntry> entries, std::size_t room);
-  void keep_last(std::size_t count);
   void pack();
 
-  std::vector<model::Fingerprint> launches_;  // One for each number, up to `last_`.
-  std::vector<model::SiteId> sites_;          // One for each of those.
+  BriefLaunches launches_;  // One for each number, up to `last_`.
   std::uint64_t last_ = 0;
   Time moved_at_;
   model::PastLaunches past_;

@@ -1,8 +1,8 @@
 #include "daemon/collect/operation_list.h"
 
 #include <algorithm>
-#include <utility>
 
+#include "daemon/collect/prefetch.h"
 #include "lib/model/snapshot.h"
 
 namespace ncclwatch::collect {
@@ -35,17 +35,21 @@ Iterator end_of_launch(Iterator first, Iterator end) {
 
 void OperationList::trim() {
   if (entries_.capacity() > 3 * entries_.size() + model::kKeptHistory) entries_.shrink_to_fit();
-  const bool is_unchanged =
-      std::exchange(launch_before_read_, launch_) == launch_ && settled_ == entries_.size();
-  if (is_unchanged) return;
+  launch_before_read_ = launch_;
+  if (is_trimmed_) return;
   if (entries_.size() > kMaxKept) erase_if([](const OperationEntry&) { return true; });
   std::size_t recent = entries_.size();
   for (std::size_t kept = 0; recent > 0 && (kept < model::kKeptHistory || !entries_[recent].starts_launch);) {
     if (is_settled(entries_[--recent])) ++kept;
   }
   forget_finished_before(recent);
+  settle();
+  is_trimmed_ = settled_ == entries_.size();
+}
 
-  auto open = std::ranges::find_if_not(entries_, is_settled);
+void OperationList::settle() {
+  const auto first = entries_.begin() + static_cast<std::ptrdiff_t>(settled_);
+  auto open = std::find_if_not(first, entries_.end(), is_settled);
   while (open != entries_.end() && open != entries_.begin() && !open->starts_launch) --open;
   settled_ = open - entries_.begin();
 }
@@ -75,7 +79,9 @@ void OperationList::forget_finished_before(std::size_t end) {
 }
 
 OperationEntry& OperationList::append(const OperationEntry& listed) {
+  is_trimmed_ = false;
   OperationEntry& added = entries_.emplace_back(listed);
+  prefetch_beyond<OperationEntry>(&added);
   added.operation.launch = listed.starts_launch ? ++launch_ : launch_;
   return added;
 }
@@ -109,8 +115,11 @@ std::vector<model::Operation> OperationList::operations() const {
   operations.reserve(entries_.size());
   std::size_t unfinished = 0;
   std::size_t unfinished_launches = 0;
-  auto first = entries_.begin();
-  for (; operations.size() < settled_; ++first) operations.push_back(first->operation);
+  for (const OperationEntry& listed : std::span(entries_).first(settled_)) {
+    prefetch_beyond<OperationEntry>(&listed);
+    prefetch_beyond<model::Operation>(&operations.emplace_back(listed.operation));
+  }
+  auto first = entries_.begin() + static_cast<std::ptrdiff_t>(settled_);
   while (first != entries_.end() && unfinished_launches < kMaxListedLaunches) {
     const auto next = end_of_launch(first, entries_.end());
     // Always list a call that has not returned or an operation that has started. A queued one says less.

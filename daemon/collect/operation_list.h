@@ -27,6 +27,8 @@ class OperationList {
  public:
   // Drops old finished operations that have been reported. Call it at the start of each read.
   void trim();
+  // Call it at the end of each read. Later passes then skip the entries that the read has left final.
+  void settle();
 
   OperationEntry& append(const OperationEntry& listed);
 
@@ -58,6 +60,7 @@ class OperationList {
   std::vector<OperationEntry> entries_;
   // The number of entries at the front, in whole launches, that can no longer change. A read skips them.
   std::size_t settled_ = 0;
+  bool is_trimmed_ = true;  // The last `trim` left only settled entries, and none was added since.
   std::uint64_t launch_ = 0;
   std::uint64_t launch_before_read_ = 0;
 };

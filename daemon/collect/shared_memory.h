@@ -61,7 +61,7 @@ class SharedMemory {
     return record;
   }
 
-  // The same, into a record that must hold zeroes.
+  // The same, into a record that holds zeroes or an earlier copy from that table.
   template <typename Record>
   void copy_stamped(proto::TableKind kind, std::size_t index, Record& record) const {
     const std::span<const std::uint64_t> source = words_of(kind, index);
@@ -79,6 +79,11 @@ class SharedMemory {
     return offset / sizeof(std::uint64_t) < source.size() ? load(source[offset / sizeof(std::uint64_t)]) : 0;
   }
 
+  // Only for prefetching.
+  const void* address_of(proto::TableKind kind, std::size_t index) const {
+    return words_of(kind, index).data();
+  }
+
  private:
   static constexpr std::size_t kKnownTables = static_cast<std::size_t>(proto::TableKind::replay_times) + 1;
 
@@ -87,8 +92,9 @@ class SharedMemory {
   // If the agent's record is shorter than ours, the rest of `record` is left as it is.
   template <typename Record>
   static void copy_words(std::span<const std::uint64_t> source, Record& record) {
-    const std::size_t count = std::min(sizeof record / sizeof(std::uint64_t), source.size());
-    for (std::size_t index = 0; index < count; ++index) {
+#pragma GCC unroll 16
+    for (std::size_t index = 0; index < sizeof record / sizeof(std::uint64_t); ++index) {
+      if (index == source.size()) return;
       const std::uint64_t word = load(source[index]);
       std::memcpy(reinterpret_cast<char*>(&record) + index * sizeof word, &word, sizeof word);
     }

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "daemon/collect/brief_launches.h"
 #include "lib/model/past_launches.h"
 #include "tests/unit/collect/collecting.h"
 
@@ -62,6 +63,26 @@ TEST_F(LaunchLogs, StartOverWhenRecordsWereLost) {
   after_launching(proto::kOperations + 1);
   after_launching(300);
   EXPECT_EQ(model::unpack_launches(at_rest().past.packed).size(), 300);
+}
+
+TEST(BriefLaunches, GiveBackWhatWasAddedAndKept) {
+  for (const unsigned kinds : {1, 255, 256, 257, 100'000}) {
+    BriefLaunches brief;
+    BriefLaunches::Columns plain;
+    unsigned added = 0;
+    for (const std::ptrdiff_t kept : {4096, 9000, 4097, 0, 1, 256}) {
+      for (int launch = 0; launch < 8192; ++launch, ++added) {
+        // Kinds differ in either half.
+        brief.add(plain.fingerprints.emplace_back(added % kinds / 2),
+                  plain.sites.emplace_back(added % kinds % 2));
+      }
+      brief.keep_last(kept);
+      plain.fingerprints.erase(plain.fingerprints.begin(), plain.fingerprints.end() - kept);
+      plain.sites.erase(plain.sites.begin(), plain.sites.end() - kept);
+      ASSERT_EQ(brief.columns().fingerprints, plain.fingerprints) << kinds;
+      ASSERT_EQ(brief.columns().sites, plain.sites) << kinds;
+    }
+  }
 }
 
 TEST(PastLaunches, UnpackAsTheyWerePacked) {
