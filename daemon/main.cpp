@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <iomanip>
 #include <iostream>
 
@@ -19,6 +21,14 @@ Examples:
   ncclwatchd --config /etc/ncclwatch/ncclwatch.yaml
   ncclwatchd --config /etc/ncclwatch/ncclwatch.yaml --check-config
   ncclwatchd --page-after 2m --web.listen-address :19628)";
+
+void tune_allocator() {
+  // Each tick frees a snapshot and makes the next. Giving those pages back in between costs a third more CPU.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  // Probes' threads come and go. They would slowly fill up to 8 arenas for each core, which never shrink.
+  mallopt(M_ARENA_MAX, 4);
+}
 
 int start(int argc, char** argv) {
   CLI::App app("Watches the NCCL jobs on this node, and says which rank holds a job up.", "ncclwatchd");
@@ -57,6 +67,7 @@ int start(int argc, char** argv) {
 }  // namespace ncclwatch::daemon
 
 int main(int argc, char** argv) {
+  ncclwatch::daemon::tune_allocator();
   try {
     return ncclwatch::daemon::start(argc, argv);
   } catch (const std::exception& error) {
