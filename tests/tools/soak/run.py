@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from harness import Daemon
 from soak import gauges, jobs
 
 ROUNDS = 10
@@ -31,7 +30,7 @@ def play_round(daemon, numbers, end, play):
 
 def soak(processes, seconds, ranks, short_jobs, play=jobs.play_short_job):
     """Gives a reading after each round, taken when only the steady jobs are left."""
-    daemon = Daemon(processes, TIMERS).start()
+    daemon = gauges.start_daemon(processes, TIMERS)
     jobs.start_steady_jobs(processes, daemon, ranks)
 
     def is_settled():
@@ -75,7 +74,8 @@ def main():
         tempfile.TemporaryDirectory(prefix="ncclwatch-", dir="/tmp") as folder,
         jobs.own_processes(Path(folder) / "soak") as processes,
     ):
-        grown = gauges.growth(soak(processes, options.minutes * 60, options.ranks, options.jobs))
+        readings = soak(processes, options.minutes * 60, options.ranks, options.jobs)
+    grown = gauges.growth(readings, options.minutes)
     for name, (early, late) in grown.items():
         print(f"FAIL: {name} grew from {early} to {late}")
     print("The daemon leaks." if grown else "Flat.")
