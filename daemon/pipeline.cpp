@@ -60,14 +60,18 @@ Pipeline::Tick Pipeline::tick(Time now, const Stragglers& stragglers) {
 
 // A job that has ended here is kept while its other nodes may be waiting for these ranks.
 void Pipeline::take_snapshot(Time now) {
-  std::vector<model::Job> earlier = std::exchange(overview_.snapshot, sensors_.snapshot(now)).jobs;
+  std::vector<model::Job> earlier = std::exchange(overview_.snapshot.jobs, {});
+  // The rest go first, so that the new snapshot can have their memory.
+  std::erase_if(earlier, [this](const model::Job& job) {
+    return !(expects_cluster_ && has_ended(job)) &&
+           (cluster_ == nullptr || !cluster_->still_needs(job.info.key));
+  });
+  overview_.snapshot = sensors_.snapshot(now);
   std::vector<model::Job>& jobs = overview_.snapshot.jobs;
   collected_jobs_ = jobs.size();
   name_runs();
   for (model::Job& job : earlier) {
-    const bool is_needed =
-        (expects_cluster_ && has_ended(job)) || (cluster_ != nullptr && cluster_->still_needs(job.info.key));
-    if (is_needed && overview_.find_job(job.info.key) == nullptr) jobs.push_back(std::move(job));
+    if (overview_.find_job(job.info.key) == nullptr) jobs.push_back(std::move(job));
   }
 }
 
