@@ -166,6 +166,13 @@ double seconds_per_byte(const Pool* pool) {
   return pool->transfer * member.launches / std::max(member.bytes, 1.0);
 }
 
+// Over a slow link the members finish at different times, which looks like waiting. So all the time counts,
+// of the member that spends least.
+double least_seconds_per_byte(const Pool* pool) {
+  const auto own = [](const Member& member) { return member.time / std::max(member.bytes, 1.0); };
+  return std::ranges::min(std::views::values(pool->members) | std::views::transform(own));
+}
+
 // The same collective, from the same line, on groups that are laid out alike.
 std::vector<std::vector<const Pool*>> siblings_in(const Study& study) {
   std::map<std::tuple<std::string, int, std::size_t, Call>, std::vector<const Pool*>> siblings;
@@ -185,12 +192,16 @@ Conclusion find_slow_transfers(const Study& study) {
   for (std::vector<const Pool*>& pools : siblings_in(study)) {
     if (pools.size() < 2) continue;
     std::ranges::sort(pools, {}, seconds_per_byte);
-    const double usual = seconds_per_byte(pools[(pools.size() - 1) / 2]);
+    const Pool* twin = pools[(pools.size() - 1) / 2];
+    const double usual = seconds_per_byte(twin);
     for (const Pool* pool : pools) {
       const Member& member = pool->members.begin()->second;
       const double own = seconds_per_byte(pool);
       if (own <= kLeastSlowdown * usual) continue;
-      losses[pool->call().comm].add((own - usual) * member.bytes, *pool);
+      const double in_transfers = own - usual;
+      const double in_all = least_seconds_per_byte(pool) - least_seconds_per_byte(twin);
+      // Beyond that, the rest has another cause.
+      losses[pool->call().comm].add(std::clamp(in_all, in_transfers, 2 * in_transfers) * member.bytes, *pool);
       slowdowns[pool] = usual > 0 ? own / usual : 0;
     }
   }

@@ -242,6 +242,16 @@ TEST(SlowTransfers, NameTheirGroupOrTheNodeThatSeveralShare) {
   EXPECT_EQ(found_in(mesh_with_slow({1, 2, 3, 4}).summary()), "none");
 }
 
+TEST(SlowTransfers, CostAlsoTheTimeByWhichTheirMembersFinishApart) {
+  const auto pairs = [](Duration early, Duration late) {
+    return TimedJob{.groups = {{0, 1}, {2, 3}}, .acts = [=](int rank, int step) {
+                      const Duration slow = (rank + step) % 2 == 0 ? early : late;
+                      return Acts{{.gpu = 40ms, .group = 1 + rank / 2, .transfer = rank < 2 ? 2ms : slow}};
+                    }};
+  };
+  expect_found(pairs(35ms, 45ms), pairs(2ms, 2ms), "slow_group 2-3");
+}
+
 TEST(Conclusion, SaysWhatItDidNotSeeAndIsNotDrawnForAServer) {
   const std::vector<perf::Timings> nodes = training(30ms, 0s).timings();
   const model::JobInfo job{.world_size = 4};

@@ -13,7 +13,7 @@ class Naps {
   void take() const {
     using namespace std::chrono_literals;
     const timespec nap{
-        .tv_nsec = std::clamp<std::chrono::nanoseconds>((Clock::now() - since_) / 8, 20us, 5ms).count()};
+        .tv_nsec = std::clamp<std::chrono::nanoseconds>((Clock::now() - since_) / 64, 20us, 5ms).count()};
     clock_nanosleep(CLOCK_MONOTONIC, 0, &nap, nullptr);
   }
 
