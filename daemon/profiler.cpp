@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "daemon/cluster/survey/survey.h"
+#include "daemon/serve/progress.h"
 #include "lib/base/text.h"
 #include "lib/perf/straggler.h"
 #include "lib/perf/words.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr std::chrono::seconds kReviewPeriod{1};
 // A run asks twice a second.
 constexpr std::chrono::seconds kEndingKeptFor{15};
+// A job with fewer has no steps to speak of.
+constexpr std::uint64_t kFewestCalls = 20;
 
 }  // namespace
 
@@ -70,7 +73,8 @@ void Profiler::follow(const model::Job& job, const model::Overview& overview, cl
 
 void Profiler::note_ending(const model::Job& job, const perf::Summary& summary, Time now) {
   const model::Rank* first = find_rank(job.ranks, 0);
-  if (job.info.run_tag.empty() || first == nullptr) return;
+  if (job.info.run_tag.empty() || first == nullptr || serve::total_position(*first).completed < kFewestCalls)
+    return;
   const auto task = first->environment.find("NCCLWATCH_TASK");
   std::string text;
   for (const std::string& line : lines_of(summary, job.info)) text += "ncclwatch: " + printable(line) + "\n";

@@ -5,6 +5,7 @@ groups:
     rules:
       # Each node's alerts. The value is the start time of the daemon that raised it. If that daemon
       # is down or has been replaced, its alert stays for up to 5 minutes, so a restart pages nobody twice.
+      # Another node's alert ends that, unless it knows less.
       # All of a target's labels are matched, since two clusters may have a node of the same name.
       - record: ncclwatch:alert:due
         expr: |
@@ -12,8 +13,10 @@ groups:
             alert, route, job_key, uid, user, account, job_id, job_name, incident_id, reporter, kind, fault, cause,
             culprit, culprit_nodes, next_step, namespace, culprit_pod, reporter_exec
           ) group_left () ncclwatch_start_timestamp_seconds
-          or on (job_key, alert) (
+          or (
             (ncclwatch:alert:due and last_over_time(ncclwatch_alert_info[5m]))
+            unless on (job_key, alert) ncclwatch_alert_info{kind!="unknown"}
+            unless on (job_key, alert, kind) ncclwatch_alert_info
             unless
             abs(ncclwatch:alert:due - ignoring (
               alert, route, job_key, uid, user, account, job_id, job_name, incident_id, reporter, kind, fault, cause,

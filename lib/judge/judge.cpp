@@ -25,10 +25,7 @@ bool is_graver(const Ruling& one, const Ruling& other) {
 void Judge::take_over(const Ruling& ruling, Time now) {
   if (open() != nullptr && !is_graver(ruling, *open())) return;
   clock_.resume(ruling.history, ruling.judged_at);
-  if (ruling.verdict.kind != Kind::straggler) return stall_.resume(ruling, now);
-  straggler_.resume(ruling, now);
-  straggling_since_ = ruling.opened_at - std::chrono::years(1);  // It has lasted long enough before.
-  last_straggled_at_ = now;
+  (ruling.verdict.kind == Kind::straggler ? straggler_ : stall_).resume(ruling, now);
 }
 
 std::optional<Verdict> Judge::examine(const Observation& seen) {
@@ -99,7 +96,8 @@ std::optional<Ruling> Judge::rule_on_straggler(const Observation& seen,
   if (!is_straggler(verdict)) return straggler_.step(seen, {});
   if (std::exchange(last_straggled_at_, seen.now) < seen.now - seen.page_after() / 3)
     straggling_since_ = seen.now;
-  return straggler_.step(seen, seen.now - straggling_since_ >= seen.page_after() ? *verdict : Verdict());
+  const bool has_lasted = straggler_.open() != nullptr || seen.now - straggling_since_ >= seen.page_after();
+  return straggler_.step(seen, has_lasted ? *verdict : Verdict());
 }
 
 }  // namespace ncclwatch::judge

@@ -145,11 +145,11 @@ void RankMeter::follow(const Rank& rank) {
 void RankMeter::count_totals(const Rank& rank) {
   Period& period = periods_[kNow];
   const std::uint64_t completed = count_completed(rank);
-  Duration waited{};
-  for (const CudaWaits& waits : rank.cuda_waits) waited += std::clamp<Duration>(waits.long_time, 0s, 8760h);
+  double waited = 0;
+  for (const CudaWaits& waits : rank.cuda_waits) waited += seconds(waits.long_time);
   if (completed_) {
     period.completed += completed - std::min(completed, *completed_);
-    period.in_cuda_waits += std::clamp<Duration>(waited - in_cuda_waits_, 0s, 1h);
+    period.in_cuda_waits += std::min<Duration>(duration_of(waited - in_cuda_waits_), 1h);
   } else {
     period.completed = period.listed;
   }

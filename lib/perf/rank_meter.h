@@ -90,7 +90,7 @@ class RankMeter {
   std::optional<Time> busy_until_;  // The same, without replays.
   model::SiteId last_site_ = 0;
   std::optional<std::uint64_t> completed_;
-  Duration in_cuda_waits_{};
+  double in_cuda_waits_ = 0;  // In seconds.
 };
 
 }  // namespace ncclwatch::perf

@@ -112,6 +112,20 @@ tests:
       - {eval_time: 4m, alertname: NcclJobHung, exp_alerts: *page}
       - {eval_time: 5m, alertname: NcclJobHung}
 
+  - name: a page stays the same if the node that does not know the cause is back first
+    interval: 1m
+    input_series:
+      - {series: 'ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="a"}', values: 1000 1000 stale _ 2000x3}
+      - {series: *host_stuck, values: 1 1 stale _ 1 stale}
+      - {series: 'ncclwatch_start_timestamp_seconds{job="ncclwatch", instance="b"}', values: 1000 1000 stale 2000x4}
+      - series: ncclwatch_alert_info{job="ncclwatch", instance="b", alert="hung", route="rules", job_key="k",
+          uid="7", job_id="48211", kind="unknown", fault="unknown"}
+        values: 1 1 stale 1 1 stale
+    alert_rule_test:
+      - {eval_time: 3m, alertname: NcclJobHung, exp_alerts: *page}
+      - {eval_time: 4m, alertname: NcclJobHung, exp_alerts: *page}
+      - {eval_time: 5m, alertname: NcclJobHung}
+
   - name: the page of a daemon that stays down ends after five minutes
     interval: 1m
     input_series:
