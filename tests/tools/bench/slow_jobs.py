@@ -1,4 +1,4 @@
-"""Planted delays on four nodes, and what `ncclwatch perf` makes of them. The true cost is by the job's own clock."""
+"""What `ncclwatch perf` makes of planted delays on four nodes. The true cost is by the job's own clock."""
 
 import time
 

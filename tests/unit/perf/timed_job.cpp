@@ -28,13 +28,14 @@ std::vector<int> members_of(const TimedJob& job, int group) {
   return world;
 }
 
-std::vector<std::vector<Played>> play(const TimedJob& job) {
-  using Sequence = std::tuple<int, int, int>;  // Group, sender and receiver.
-  const auto sequence_of = [](const Act& act, int rank) -> Sequence {
-    if (act.peer < 0) return {act.group, -1, -1};
-    return act.type == OpType::Send ? Sequence{act.group, rank, act.peer}
-                                    : Sequence{act.group, act.peer, rank};
-  };
+using Sequence = std::tuple<int, int, int>;  // Group, sender and receiver.
+
+Sequence sequence_of(const Act& act, int rank) {
+  if (act.peer < 0) return {act.group, -1, -1};
+  return act.type == OpType::Send ? Sequence{act.group, rank, act.peer} : Sequence{act.group, act.peer, rank};
+}
+
+std::vector<std::vector<Played>> list_calls(const TimedJob& job) {
   std::vector<std::vector<Played>> all(job.ranks);
   for (int rank = 0; rank < job.ranks; ++rank) {
     std::map<Sequence, std::uint64_t> counts;
@@ -43,6 +44,11 @@ std::vector<std::vector<Played>> play(const TimedJob& job) {
         all[rank].push_back({act, ++counts[sequence_of(act, rank)], step});
     }
   }
+  return all;
+}
+
+std::vector<std::vector<Played>> play(const TimedJob& job) {
+  std::vector<std::vector<Played>> all = list_calls(job);
   std::map<std::pair<Sequence, std::uint64_t>, std::map<int, Duration>> arrivals;
   std::vector<std::size_t> next(job.ranks);
   const auto advance = [&](int rank) {
