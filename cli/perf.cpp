@@ -32,6 +32,7 @@ Row row_of(const json::value& call) {
   return {text_at(call, "group"),
           call.at("line").is_null() ? "" : text_at(call, "line"),
           text_at(call, "operation"),
+          json::serialize(call.at("ranks")),
           calls < 10 ? fmt::format("{:.2g}", calls) : fmt::format("{:.0f}", calls),
           name_bytes(number("bytes")),
           time("waiting_seconds"),
@@ -40,14 +41,16 @@ Row row_of(const json::value& call) {
 }
 
 void print_text(const json::value& summary) {
+  if (const json::value& still = summary.at("standstill_seconds"); !still.is_null()) {
+    fmt::print(
+        "The job has finished no call for {}; `ncclwatch status` says what it waits for. Before that:\n",
+        approximate(perf::duration_of(still.to_number<double>())));
+  }
   for (const json::value& line : summary.at("summary").as_array())
     fmt::print("{}\n", printable(line.as_string()));
-  const std::string until =
-      format_utc(parse_timestamp(text_at(summary, "until")).value(), {}, "%H:%M:%S UTC");
-  fmt::print("\nFor one step of an average rank of job {}, up to {}:\n",
-             printable(text_at(summary.at("job"), "id")), until);
+  fmt::print("\nFor each rank that makes the call, in one step (a round of the rarest large call):\n");
   std::vector<Row> rows{
-      {"GROUP", "LINE", "OPERATION", "CALLS", "BYTES", "WAITING", "TRANSFER", "BUS BANDWIDTH"}};
+      {"GROUP", "LINE", "OPERATION", "RANKS", "CALLS", "BYTES", "WAITING", "TRANSFER", "BUS BANDWIDTH"}};
   for (const json::value& call : summary.at("calls").as_array()) rows.push_back(row_of(call));
   print_table(std::move(rows));
   if (const int more = summary.at("more_calls").to_number<int>(); more > 0)

@@ -42,16 +42,17 @@ std::optional<RunningJob> find_one_job(const std::vector<Answer>& daemons, const
   if (std::ranges::count(found, wanted, &RunningJob::key) > 0)
     std::erase_if(found, [&wanted](const Listed& job) { return job.key != wanted; });
   // Each daemon makes its own keys, so it is the process that shows a job to be the same.
-  std::map<std::int64_t, RunningJob> by_pid;
+  std::map<std::int64_t, Listed> by_pid;
   for (const Listed& job : found) {
     const std::int64_t pid = job.status->at("ranks").at(0).at("pid").as_int64();
     if (!by_pid.contains(pid) || job.status->at("leader") != "") by_pid[pid] = job;
   }
   if (by_pid.empty()) return std::nullopt;
-  if (by_pid.size() == 1) return by_pid.begin()->second;
+  if (by_pid.size() == 1) return static_cast<const RunningJob&>(by_pid.begin()->second);
   std::vector<std::string> names;
   names.reserve(by_pid.size());
-  for (const auto& [pid, job] : by_pid) names.push_back(fmt::format("{} (key {})", job.id, job.key));
+  for (const auto& [pid, job] : by_pid)
+    names.push_back(fmt::format("{} ({}, key {})", job.id, text_at(*job.status, "name"), job.key));
   throw std::runtime_error(fmt::format("several jobs fit: {}; give one's id or key", fmt::join(names, ", ")));
 }
 

@@ -15,6 +15,8 @@ namespace ncclwatch::daemon {
 namespace {
 
 constexpr std::chrono::seconds kReviewPeriod{1};
+constexpr std::chrono::seconds kStandstill{5};
+constexpr int kStepsOfStandstill = 3;
 // A run asks twice a second.
 constexpr std::chrono::seconds kEndingKeptFor{15};
 // A job with fewer has no steps to speak of.
@@ -26,7 +28,7 @@ void Profiler::tick(const model::Overview& overview, cluster::Cluster* cluster) 
   const auto has_gone = [&overview](const auto& entry) { return overview.find_job(entry.first) == nullptr; };
   std::erase_if(jobs_, has_gone);
   std::erase_if(stragglers_, has_gone);
-  std::erase_if(profiles_.summaries, has_gone);
+  std::erase_if(profiles_.jobs, has_gone);
   std::erase_if(profiles_.endings, [&overview](const serve::Profiles::Ending& ending) {
     return overview.snapshot.taken_at - ending.at > kEndingKeptFor;
   });
@@ -52,7 +54,7 @@ void Profiler::follow(const model::Job& job, const model::Overview& overview, cl
   if (const model::IncidentPtr open = overview.open_incident(key); open || !ends)
     state.is_in_trouble = open && report::is_alarming(*open);
 
-  perf::SummaryPtr& summary = profiles_.summaries[key];
+  auto& [summary, standing_for] = profiles_.jobs[key];
   const bool is_surveyed = survey != nullptr && survey->is_held();
   const bool is_job_wide = is_surveyed && survey->summary();
   if (is_job_wide) summary = survey->summary();
@@ -66,6 +68,10 @@ void Profiler::follow(const model::Job& job, const model::Overview& overview, cl
 
   stragglers_.erase(key);
   if (!summary) return;
+  const Duration still = now - state.meter.ended_at();
+  standing_for = still > std::max<Duration>(kStandstill, kStepsOfStandstill * summary->step)
+                     ? std::optional(still)
+                     : std::nullopt;
   if (auto straggler = straggler_in(*summary, job, policy_, now)) stragglers_[key] = std::move(*straggler);
   // After a hang or a crash, that is what the log should end with.
   if (ends && !state.is_in_trouble) note_ending(job, *summary, now);

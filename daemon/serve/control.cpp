@@ -281,10 +281,11 @@ void Control::trace(const Caller& caller, const std::string& job_key, const Repl
 
 std::string Control::profile(const Caller& caller, const std::string& job_key) const {
   const model::Job& job = job_of(caller, job_key);
-  const perf::Summary* summary = state_.profiles.find(job_key);
-  return json::serialize(json::object{
-      {"perf", summary != nullptr ? json::value(perf_reply(*summary, job.info, state_.snapshot.wall_offset))
-                                  : json::value()}});
+  const auto found = state_.profiles.jobs.find(job_key);
+  json::object reply{{"perf", nullptr}};
+  if (found != state_.profiles.jobs.end() && found->second.summary)
+    reply["perf"] = perf_reply(found->second, job.info, state_.snapshot.wall_offset);
+  return json::serialize(reply);
 }
 
 void Control::follow_run(const Caller& caller, const json::object& request, const Reply& reply) {

@@ -99,7 +99,9 @@ void add_groups(Exposition& out, const Labels& labels, const perf::Summary& summ
   }
   for (const auto& [name, rows] : groups) {
     // Some lines are run by only some of the members.
-    const double members = std::max(1, std::ranges::max(rows, {}, &perf::Row::ranks)->ranks);
+    const perf::Row& widest = *std::ranges::max(rows, {}, &perf::Row::ranks);
+    const double members =
+        std::max({1, widest.ranks, std::min(widest.group_size, static_cast<int>(summary.ranks.size()))});
     double waiting = 0;
     double transfer = 0;
     for (const perf::Row* row : rows) {

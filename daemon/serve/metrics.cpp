@@ -151,7 +151,7 @@ std::string Metrics::scrape(const NodeState& state, const collect::Stats& stats)
       unexported += ranks;
     } else {
       exported += ranks;
-      add_job(out, slot, job, incident, stats, state.profiles.find(job.info.key));
+      add_job(out, slot, job, incident, stats, state.profiles.current(job.info.key));
     }
   }
   out.add(kJobs, {}, jobs);

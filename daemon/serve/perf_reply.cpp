@@ -16,9 +16,10 @@ json::value or_null(const std::string& text) {
 
 json::object conclusion_of(const perf::Summary& summary) {
   const perf::Conclusion& found = summary.conclusion;
+  const Duration cost = found.kind == perf::Kind::undecided ? Duration() : found.cost;
   return {{"kind", model::name_of(found.kind)},
-          {"cost_share", share_of(summary, found.cost)},
-          {"cost_seconds", seconds(per_step(summary, found.cost))},
+          {"cost_share", share_of(summary, cost)},
+          {"cost_seconds", seconds(per_step(summary, cost))},
           {"ranks", json::value_from(found.ranks)},
           {"nodes", json::value_from(found.nodes)},
           {"group", or_null(found.group)},
@@ -43,7 +44,8 @@ json::object call_of(const perf::Summary& summary, const perf::Row& row) {
 
 }  // namespace
 
-json::object perf_reply(const perf::Summary& summary, const model::JobInfo& job, Duration wall_offset) {
+json::object perf_reply(const Profiles::Profile& profile, const model::JobInfo& job, Duration wall_offset) {
+  const perf::Summary& summary = *profile.summary;
   json::array calls;
   for (const perf::Row& row : summary.rows) calls.push_back(call_of(summary, row));
   json::array ranks;
@@ -52,6 +54,9 @@ json::object perf_reply(const perf::Summary& summary, const model::JobInfo& job,
   return {{"job", json::object{{"id", job.id}, {"name", job.name}, {"world_size", job.world_size}}},
           {"until", format_timestamp(summary.until, wall_offset)},
           {"span_seconds", seconds(summary.span)},
+          {"pause_seconds", seconds(summary.pause)},
+          {"standstill_seconds",
+           profile.standing_for ? json::value(seconds(*profile.standing_for)) : json::value()},
           {"step_seconds", seconds(summary.step)},
           {"summary", json::value_from(lines_of(summary, job))},
           {"conclusion", conclusion_of(summary)},

@@ -18,14 +18,19 @@ struct Profiles {
     Time at;
   };
 
-  // Null until the job has made calls for some seconds.
-  const perf::Summary* find(const std::string& job_key) const {
-    const auto found = summaries.find(job_key);
-    return found != summaries.end() ? found->second.get() : nullptr;
+  struct Profile {
+    perf::SummaryPtr summary;              // Null until the job has made calls for some seconds.
+    std::optional<Duration> standing_for;  // Set if it has finished none for unusually long.
+  };
+
+  // Null unless it says what the job does now.
+  const perf::Summary* current(const std::string& job_key) const {
+    const auto found = jobs.find(job_key);
+    return found != jobs.end() && !found->second.standing_for ? found->second.summary.get() : nullptr;
   }
 
-  std::map<std::string, perf::SummaryPtr> summaries;  // By job key.
-  std::vector<Ending> endings;                        // Recent ones, oldest first.
+  std::map<std::string, Profile> jobs;  // By job key.
+  std::vector<Ending> endings;          // Recent ones, oldest first.
 };
 
 }  // namespace ncclwatch::serve

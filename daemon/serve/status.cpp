@@ -131,7 +131,7 @@ json::array job_status(const NodeState& state, const Caller& caller) {
     const report::GroupNames groups(job.ranks, job.info.launchers);
     json::array ranks;
     for (const model::Rank& rank : job.ranks)
-      ranks.push_back(rank_status(rank, state.snapshot, groups, state.profiles.find(job.info.key)));
+      ranks.push_back(rank_status(rank, state.snapshot, groups, state.profiles.current(job.info.key)));
     jobs.push_back(json::object{{"id", job.info.id},
                                 {"key", job.info.key},
                                 {"name", job.info.name},

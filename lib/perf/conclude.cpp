@@ -9,6 +9,8 @@ namespace ncclwatch::perf {
 namespace {
 
 constexpr double kLeastCost = 0.1;
+// In a step. The pollers of a busy node err by more than a shorter one.
+constexpr double kLeastSeconds = 0.002;
 constexpr double kLeastSlowdown = 1.5;
 
 // A sum over pools, and the pool that adds most to it.
@@ -121,6 +123,24 @@ Conclusion find_late_ranks(const Study& study, bool is_whole) {
   Conclusion found = conclusion_at(study, kind, share * study.span, std::move(ranks), member);
   found.after = study.line(member.part->after);
   found.side = side_of(study.ranks.at(slowest), usual, share);
+  return found;
+}
+
+// The same, with the pauses and however few the waits. In a pipeline these may be part of a bubble.
+Conclusion find_rare_waits(const Study& study) {
+  std::map<int, double> waits;
+  for (const Pool& pool : study.pools) {
+    for (const auto& [rank, member] : pool.members) waits[rank] += pool.wait_of(member);
+  }
+  std::vector<double> all;
+  for (const auto& [number, rank] : study.ranks) all.push_back(waits[number] += seconds(rank.times->pause));
+  const double usual = median(all);
+  const double cost = usual - std::ranges::min(all);
+  if (cost < kLeastCost * (study.span + study.pause)) return {};
+  Conclusion found{.kind = Kind::undecided, .cost = duration_of(cost)};
+  for (const auto& [rank, wait] : waits) {
+    if (wait <= usual - cost / 2 && !study.has_stages()) found.ranks.push_back(rank);
+  }
   return found;
 }
 
@@ -239,7 +259,17 @@ Conclusion conclude(const Study& study, bool is_whole) {
   const Conclusion costliest =
       std::ranges::max({find_late_ranks(study, is_whole), find_slow_transfers(study), find_turns(study)}, {},
                        &Conclusion::cost);
-  return seconds(costliest.cost) >= kLeastCost * study.span ? costliest : Conclusion();
+  const auto can_be_seen = [&study](const Conclusion& found) {
+    return seconds(found.cost) / study.span * study.step >= kLeastSeconds;
+  };
+  if (seconds(costliest.cost) >= kLeastCost * study.span)
+    return can_be_seen(costliest) ? costliest : Conclusion();
+  // With many short waits, there would have been a conclusion.
+  const auto is_long = [&study](const StudiedRank& rank) {
+    return seconds(std::max(rank.times->margin, rank.times->pause)) >= kLeastCost * study.span;
+  };
+  return std::ranges::any_of(std::views::values(study.ranks), is_long) ? find_rare_waits(study)
+                                                                       : Conclusion();
 }
 
 }  // namespace ncclwatch::perf

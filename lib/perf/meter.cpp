@@ -37,6 +37,12 @@ Duration Meter::span() const {
   return longest;
 }
 
+Time Meter::ended_at() const {
+  Time last;
+  for (const auto& [name, rank] : ranks_) last = std::max(last, rank.ended_at().value_or(last));
+  return last;
+}
+
 bool Meter::is_due() const {
   const Duration length = span();
   const auto has_had_steps = [length](const auto& entry) {

@@ -14,6 +14,8 @@ class Meter {
 
   // Of this period.
   Duration span() const;
+  // When its last launch ended.
+  Time ended_at() const;
   // This period is long enough, and has had several steps.
   bool is_due() const;
   void turn();

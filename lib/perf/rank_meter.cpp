@@ -50,10 +50,12 @@ Request transfers_in(const Rank& rank, std::span<const Operation> launch) {
     has_one_peer = has_one_peer && each.peer == lead->peer && each.comm == lead->comm;
     if (goes_up(each) && !goes_up(*lead)) lead = &each;
   }
-  Request request{
-      {.comm = lead->comm, .type = lead->type, .is_two_way = sent != 0 && received != 0, .site = lead->site},
-      std::max(sent, received),
-      sample_id(lead->seq, lead->graph_site)};
+  Request request{{.comm = lead->comm,
+                   .type = lead->type,
+                   .is_two_way = sent != 0 && received != 0,
+                   .site = launch.front().site},
+                  std::max(sent, received),
+                  sample_id(lead->seq, lead->graph_site)};
   Call& call = request.call;
   if (has_one_peer) {
     call.from = lead->type == OpType::Send ? self : lead->peer;
@@ -103,8 +105,15 @@ std::vector<Sample> best_of(const Sampler& one, const Sampler& other) {
 
 }  // namespace
 
-void RankMeter::Tally::note_length(Duration length) {
-  if (length > longest[1]) longest = {std::max(length, longest[0]), std::min(length, longest[0])};
+void RankMeter::Longest::add(Duration length) {
+  if (length > second) *this = {std::max(length, first), std::min(length, first)};
+}
+
+RankMeter::Longest RankMeter::Longest::with(const Longest& other) const {
+  Longest both = *this;
+  both.add(other.first);
+  both.add(other.second);
+  return both;
 }
 
 void RankMeter::Tally::vote(SiteId site, Duration weight) {
@@ -182,12 +191,14 @@ void RankMeter::add(const Rank& rank, Launch launch) {
     return std::exchange(until, std::max(ended, until.value_or(ended))).value_or(ended);
   };
   const bool is_first = !ended_at_;
-  period.span += std::max<Duration>(ended - advance(ended_at_), 0s);
+  const Duration passed = std::max<Duration>(ended - advance(ended_at_), 0s);
+  period.span += passed;
   const Time free_at = is_replay ? began : advance(busy_until_);
   if (is_first) return;
 
   const Duration length = is_timed ? std::chrono::microseconds(first.gpu_time_us) : ended - began;
   const Duration gap = std::max<Duration>(began - free_at, 0s);
+  period.gaps.add(passed - length);
   if (is_replay) {
     period.in_nccl += length;
     period.in_replays += length;
@@ -207,7 +218,7 @@ void RankMeter::add(const Rank& rank, Launch launch) {
   if (!is_replay || std::exchange(account->replay, first.seq) != first.seq) ++tally.rounds;
   tally.bytes += request.bytes;
   tally.time += length;
-  tally.note_length(length);
+  tally.longest.add(length);
   tally.longest_interval = std::max(tally.longest_interval, interval);
   tally.vote(after, gap + 1ns);
   // Members do not agree on the intervals between replays.
@@ -254,18 +265,19 @@ void RankMeter::write(int rank, Sheet& sheet) const {
   const auto scaled = [scale](std::uint64_t count) {
     return static_cast<std::uint64_t>(std::min(static_cast<double>(count) * scale, 1e18));
   };
-  RankTimes times{.rank = rank, .span = both(&Period::span)};
+  RankTimes times{
+      .rank = rank, .span = both(&Period::span), .rest = periods_[0].gaps.with(periods_[1].gaps).excess()};
   std::uint64_t steps = 0;
   for (const auto& [call, account] : accounts_) {
     const auto& [before, now] = account.tallies;
     const std::uint64_t launches = before.launches + now.launches;
     if (launches == 0) continue;
-    Tally whole{.longest = before.longest, .after = before.after, .lead = before.lead};
-    for (const Duration length : now.longest) whole.note_length(length);
+    Tally whole{.longest = before.longest.with(now.longest), .after = before.after, .lead = before.lead};
+
     whole.vote(now.after, now.lead);
-    const Duration pause = whole.longest[0] - whole.longest[1];
+    const Duration pause = whole.longest.excess();
     times.pause += pause;
-    times.margin = std::max(times.margin, 3 * whole.longest[1]);
+    times.margin = std::max(times.margin, 3 * whole.longest.second);
     // Each stage of a pipeline has its bubble at another moment of the step.
     if (call.from >= 0 && !call.is_two_way)
       times.margin = std::max({times.margin, 2 * before.longest_interval, 2 * now.longest_interval});

@@ -19,6 +19,7 @@ class RankMeter {
 
   // Of this period, up to its last launch's end.
   Duration span() const { return periods_[kNow].span; }
+  std::optional<Time> ended_at() const { return ended_at_; }
   // How long its slowest call takes to come round.
   Duration rhythm() const;
 
@@ -34,19 +35,28 @@ class RankMeter {
  private:
   static constexpr std::size_t kNow = 1;
 
+  // The two longest of some lengths.
+  struct Longest {
+    Duration first{};
+    Duration second{};
+
+    void add(Duration length);
+    Longest with(const Longest& other) const;
+    Duration excess() const { return first - second; }
+  };
+
   struct Tally {
     std::uint64_t launches = 0;
     std::uint64_t rounds = 0;  // The same, but those of one replay count once.
     std::uint64_t bytes = 0;
     Duration time{};
-    std::array<Duration, 2> longest{};
+    Longest longest;
     Duration longest_interval{};
     model::SiteId after = 0;
     Duration lead{};  // Of `after`, in a majority vote.
     Sampler polled;
     Sampler timed;
 
-    void note_length(Duration length);
     void vote(model::SiteId site, Duration weight);
   };
 
@@ -68,6 +78,7 @@ class RankMeter {
     Duration in_nccl{};
     Duration in_replays{};
     Duration queued{};
+    Longest gaps;
     Duration in_cuda_waits{};
     // A snapshot lists only so many, and the rest are taken to be like those.
     std::uint64_t listed = 0;

@@ -73,17 +73,17 @@ Study::Study(std::span<const Timings> nodes) {
   find_pipelines();
 }
 
-// The rank that causes a pause spends it outside NCCL, so only the others know how long it was.
+// A pause passes inside NCCL for the ranks that wait, and outside it for the others.
 void Study::measure_span() {
-  const auto median_of = [this](Duration RankTimes::* field) {
+  const auto median_of = [this](const auto& time_of) {
     std::vector<double> values;
-    for (const auto& [number, rank] : ranks) values.push_back(seconds(rank.times->*field));
+    for (const auto& [number, rank] : ranks) values.push_back(time_of(*rank.times));
     return median(std::move(values));
   };
-  const double whole = median_of(&RankTimes::span);
-  const double pause = median_of(&RankTimes::pause);
+  const double whole = median_of([](const RankTimes& times) { return seconds(times.span); });
+  pause = median_of([](const RankTimes& times) { return seconds(times.pause) + seconds(times.rest); });
   span = whole - pause;
-  step = span > 0 ? median_of(&RankTimes::step) * span / whole : 0;
+  step = span > 0 ? median_of([](const RankTimes& times) { return seconds(times.step); }) * span / whole : 0;
   for (auto& [number, rank] : ranks) rank.span = seconds(rank.times->span) - pause;
 }
 
@@ -143,6 +143,10 @@ void Study::find_pipelines() {
       std::ranges::copy(neighbours.at(rank), std::back_inserter(open));
     }
   }
+}
+
+bool Study::has_stages() const {
+  return std::ranges::any_of(ranks, [](const auto& each) { return each.second.pipeline.has_value(); });
 }
 
 const Group& Study::group(model::CommId id) const {

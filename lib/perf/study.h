@@ -52,7 +52,10 @@ class Study {
   // With its caller if it has several, as a job's own wrapper around NCCL does. Empty if it is not known.
   std::string line(model::SiteId site) const;
 
-  double span = 0;
+  bool has_stages() const;
+
+  double span = 0;  // Without `pause`.
+  double pause = 0;
   double step = 0;
   std::map<int, StudiedRank> ranks;
   std::vector<Pool> pools;

@@ -105,8 +105,12 @@ void add_shares(const Study& study, Summary& summary) {
 SummaryPtr summarize(std::span<const Timings> nodes, const model::JobInfo& job, Time now) {
   const Study study(nodes);
   if (study.span < kShortestSpan || study.pools.empty()) return nullptr;
-  Summary summary{
-      .until = now, .span = duration_of(study.span), .step = duration_of(study.step), .rows = rows_of(study)};
+  Summary summary{.until = now,
+                  .span = duration_of(study.span),
+                  .pause = duration_of(study.pause),
+                  .has_stages = study.has_stages(),
+                  .step = duration_of(study.step),
+                  .rows = rows_of(study)};
   // A server's ranks wait for whichever of them takes the requests.
   if (!job.server) summary.conclusion = conclude(study, std::ssize(study.ranks) >= job.world_size);
   if (summary.rows.size() > kMaxRows) {

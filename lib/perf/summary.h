@@ -9,7 +9,8 @@
 namespace ncclwatch::perf {
 
 // `turns`: no rank is always late, but all of them wait. `slow_group`, `slow_node`: its transfers are slow.
-BOOST_DEFINE_ENUM_CLASS(Kind, none, slow_rank, slow_stage, turns, slow_group, slow_node)
+// `undecided`: some ranks were waited for, but too few times to call it a habit.
+BOOST_DEFINE_ENUM_CLASS(Kind, none, slow_rank, slow_stage, turns, slow_group, slow_node, undecided)
 
 // A later release's.
 constexpr Kind if_unknown(Kind /*type*/) {
@@ -21,7 +22,7 @@ BOOST_DEFINE_ENUM_CLASS(Side, unknown, host, gpu)
 
 struct Conclusion {
   Kind kind = Kind::none;
-  Duration cost{};         // Within the summary's span.
+  Duration cost{};         // Within the summary's span; if undecided, also within its pause.
   std::vector<int> ranks;  // Ascending.
   std::vector<std::string> nodes;
   std::string group;
@@ -63,7 +64,9 @@ BOOST_DESCRIBE_STRUCT(RankWait, (), (rank, percent))
 
 struct Summary {
   Time until;
-  Duration span{};  // Without a pause.
+  Duration span{};  // Without `pause`.
+  Duration pause{};
+  bool has_stages = false;
   Duration step{};
   Conclusion conclusion;
   // One rank's, on average.
@@ -73,7 +76,9 @@ struct Summary {
   int more_rows = 0;
   std::vector<RankWait> ranks;  // Those that were measured, ascending.
 };
-BOOST_DESCRIBE_STRUCT(Summary, (), (until, span, step, conclusion, waiting, transfer, rows, more_rows, ranks))
+BOOST_DESCRIBE_STRUCT(Summary, (),
+                      (until, span, pause, has_stages, step, conclusion, waiting, transfer, rows, more_rows,
+                       ranks))
 
 using SummaryPtr = std::shared_ptr<const Summary>;
 

@@ -62,12 +62,13 @@ struct RankTimes {
   // One long wait is no habit. So a call's longest launch counts only as its second longest, and this is the
   // rest.
   Duration pause{};
+  Duration rest{};          // Likewise of its longest time between two launches.
   Duration margin{};        // By this much `in_nccl` may depend on where the span happens to begin and end.
   Duration behind_gpu{};    // Outside NCCL, its host was ahead of its GPU, or waited for it.
   bool hides_host = false;  // It replays graphs, and is not seen to wait for them.
   Duration step{};
 };
-BOOST_DESCRIBE_STRUCT(RankTimes, (), (rank, span, in_nccl, pause, margin, behind_gpu, hides_host, step))
+BOOST_DESCRIBE_STRUCT(RankTimes, (), (rank, span, in_nccl, pause, rest, margin, behind_gpu, hides_host, step))
 
 struct Group {
   model::CommId id{};

@@ -8,6 +8,8 @@
 namespace ncclwatch::perf {
 namespace {
 
+constexpr double kNotable = 0.1;
+
 std::string percent(const Summary& summary, Duration time) {
   return fmt::format("{:.0f}%", 100 * share_of(summary, time));
 }
@@ -38,6 +40,10 @@ std::string headline(const Summary& summary, const model::JobInfo& job) {
       return fmt::format("slow group: slow transfers among {} on {} take {}", ranks, nodes, cost);
     case Kind::slow_node:
       return fmt::format("slow node: slow transfers in the groups that touch {} take {}", nodes, cost);
+    case Kind::undecided:
+      if (found.ranks.empty()) return "undecided: too few steps so far, or one long pause";
+      return fmt::format("undecided: the others waited {} for {}, but too seldom to call it a habit",
+                         approximate(found.cost), ranks);
     case Kind::none:
       break;
   }
@@ -62,14 +68,17 @@ std::string detail(const Summary& summary) {
   }
   if (found.kind == Kind::turns)
     return fmt::format("they wait most in {}; look for inputs of uneven length, or garbage collection", call);
-  if (found.kind != Kind::none) {
+  if (found.kind == Kind::slow_group || found.kind == Kind::slow_node) {
     return found.slowdown > 0
                ? fmt::format("{} takes {:.1f} times as long as on like groups", call, found.slowdown)
                : call + " takes far longer than on like groups";
   }
   const Row& row = summary.rows.front();
-  return fmt::format("most time in NCCL goes to {}{}{}", name_operation(row), in_group(row.group),
-                     at_line(row.line));
+  const bool is_bubble =
+      found.kind == Kind::none && summary.has_stages && share_of(summary, summary.waiting) >= kNotable;
+  return fmt::format("most time in NCCL goes to {}{}{}{}", name_operation(row), in_group(row.group),
+                     at_line(row.line),
+                     is_bubble ? "; waiting that all stages share is the pipeline's bubble" : "");
 }
 
 }  // namespace
@@ -79,11 +88,15 @@ std::array<std::string, 3> lines_of(const Summary& summary, const model::JobInfo
       std::ssize(summary.ranks) < job.world_size
           ? fmt::format("; only {} of {} ranks were measured", summary.ranks.size(), job.world_size)
           : "";
+  const std::string pause = share_of(summary, summary.pause) >= kNotable
+                                ? fmt::format("; a pause of {} is left out", approximate(summary.pause))
+                                : "";
   return {headline(summary, job) + partial, detail(summary),
           fmt::format(
               "over {}, in steps of {}, the average rank waited for {} of the time and transferred for {}",
               approximate(summary.span), name_time(summary.step), percent(summary, summary.waiting),
-              percent(summary, summary.transfer))};
+              percent(summary, summary.transfer)) +
+              pause};
 }
 
 std::string name_group(const Row& row) {

@@ -58,14 +58,32 @@ def test_the_table_top_and_the_metrics_show_the_same_job(start_daemon, job):
     text = daemon.cli("perf", "7").stdout
     assert "\x1b" not in text
     assert re.search(
-        r"^GROUP +LINE +OPERATION +CALLS +BYTES +WAITING +TRANSFER +BUS BANDWIDTH$", text, re.MULTILINE
+        r"^GROUP +LINE +OPERATION +RANKS +CALLS +BYTES +WAITING +TRANSFER +BUS BANDWIDTH$", text, re.MULTILINE
     )
     assert re.search(
-        r"^4 ranks +rank.py:\d+ +AllReduce +1 +4.\d* kB +[\d.]+ ms +[\d.]+ ms ", text, re.MULTILINE
+        r"^4 ranks +rank.py:\d+ +AllReduce +4 +1 +4.\d* kB +[\d.]+ ms +[\d.]+ ms ", text, re.MULTILINE
     )
     assert re.search(r"WAITS .*\n(.* \d+% .*\n){4}", daemon.cli("top").stdout)
     assert len(daemon.samples("ncclwatch_rank_waiting_ratio")) == RANKS
+    assert summary["standstill_seconds"] is None
     assert 0 < daemon.total("ncclwatch_group_waiting_ratio", group="4 ranks") < 1
+
+
+def test_a_job_that_stands_still_has_no_current_figures(start_daemon, job):
+    daemon = start_daemon()
+    job(2, daemon.socket).play(LATE + "0: allreduce 1 f32; sync\n1: block")
+    daemon.wait_for(lambda: "has finished no call for" in daemon.cli("perf").stdout, interval=0.5)
+    assert not daemon.samples("ncclwatch_rank_waiting_ratio")
+    assert "%" not in daemon.cli("top").stdout.partition("WAITS")[2]
+
+
+def test_grouped_transfers_to_all_are_one_call(start_daemon, job):
+    daemon = start_daemon()
+    exchange = "; ".join(f"{way} 256 f32 peer={peer}" for peer in range(RANKS) for way in ("send", "recv"))
+    job(RANKS, daemon.socket).play(f"*: 5000x sleep 0.05; group_start; {exchange}; group_end; sync")
+    [call] = daemon.wait_for(lambda: perf_of(daemon), interval=0.5)["calls"]
+    assert (call["operation"], call["ranks"]) == ("SendRecv", RANKS)
+    assert call["bytes"] / call["calls"] == pytest.approx(3 * 1024, rel=0.01)
 
 
 def test_a_job_with_many_groups_has_series_for_six(start_daemon, job):

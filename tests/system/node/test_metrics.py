@@ -97,7 +97,9 @@ def test_promtool_and_the_manual_agree_with_a_live_scrape(start_daemon, job):
     nobody = f"http://127.0.0.1:{free_port()}"
     daemon = start_daemon(*SHORT_TIMERS, "--alertmanager.urls", nobody, "--cluster.etcd", nobody)
     hostile = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": 'a"} 1\n\\ \udcff \x1b[2J é'}
-    job(2, daemon.socket, env=hostile).play("*: 400x allreduce 8 f32; sync; sleep 0.01\n" + STUCK)
+    job(2, daemon.socket, env=hostile).play(STUCK)
+    job(2, daemon.socket).play("*: 20000x allreduce 8 f32; sync; sleep 0.01")
+    daemon.wait_for(lambda: daemon.samples("ncclwatch_group_bus_bandwidth_bytes_per_second"))
     daemon.wait_for(lambda: daemon.samples("ncclwatch_alert_info", alert="hung"))
     scrape = daemon.scrape()
     assert "é" in scrape

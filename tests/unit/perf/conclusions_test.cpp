@@ -99,8 +99,32 @@ TEST(SlowRank, IsNotOneWithOtherWorkNorOneThatPausedOnce) {
   const TimedJob saved{.acts = [](int rank, int step) {
     return Acts{{.host = rank == 0 && step == 50 ? 8s : 0s, .gpu = 50ms}};
   }};
-  EXPECT_EQ(found_in(saved.summary()), "none");
+  EXPECT_EQ(found_in(saved.summary()), "undecided 0");
+  EXPECT_THAT(lines_of(saved.summary(), {}),
+              ElementsAre(HasSubstr("waited 8.0 s for rank 0"), testing::_, HasSubstr("a pause of 8.0 s")));
   EXPECT_NEAR(perf::seconds(saved.summary().step), 0.05, 0.002);
+}
+
+TEST(SlowRank, IsOneThatSavesOftenAndIsNotHiddenByAPauseOfAll) {
+  const auto saving = [](int steps) {
+    return TimedJob{.steps = steps, .acts = [](int rank, int step) {
+                      return Acts{{.host = rank == 0 && step % 40 == 39 ? 2s : 0s, .gpu = 100ms}};
+                    }};
+  };
+  EXPECT_EQ(found_in(saving(100).summary()), "undecided 0");
+  EXPECT_EQ(found_in(saving(200).summary()), "slow_rank 0");
+  const TimedJob resting{.steps = 25, .acts = [](int rank, int step) {
+                           return Acts{{.host = step == 12 ? 16s : 0s, .gpu = rank == 2 ? 200ms : 100ms}};
+                         }};
+  EXPECT_EQ(found_in(resting.summary()), "slow_rank 2");
+  EXPECT_NEAR(perf::seconds(resting.summary().step), 0.2, 0.01);
+}
+
+TEST(SlowRank, IsNotLateByLessThanAPollInEachStep) {
+  const TimedJob tight{.steps = 4000, .acts = [](int rank, int /*step*/) {
+                         return Acts{{.gpu = rank == 0 ? 700us : 200us, .transfer = 100us}};
+                       }};
+  EXPECT_EQ(found_in(tight.summary()), "none");
 }
 
 TEST(SlowRank, IsNotAReceiverThatKeepsNobodyWaiting) {
@@ -155,7 +179,7 @@ TEST(Pipeline, HasASlowStageOrASlowRankAndItsBubbleIsNeither) {
     EXPECT_EQ(found_in(pipelines(microbatches, even).summary()), "none");
 }
 
-TEST(Pipeline, WithLongStepsGetsNoConclusionAtAnyMoment) {
+TEST(Pipeline, WithLongStepsHasNoRankNamedAtAnyMoment) {
   TimedJob job = pipelines(8, [](int /*rank*/) { return 1500ms; });
   job.ranks_per_node = 8;
   job.steps = 12;
@@ -167,7 +191,7 @@ TEST(Pipeline, WithLongStepsGetsNoConclusionAtAnyMoment) {
     meter.follow(snapshot_of(node, origin + time - 1s, origin + time));
     const perf::Timings timings = meter.timings("gpu-0");
     if (const auto summary = perf::summarize({&timings, 1}, node.info, Time())) {
-      EXPECT_EQ(found_in(*summary), "none") << "after " << perf::seconds(time);
+      EXPECT_THAT(found_in(*summary), testing::AnyOf("none", "undecided")) << "after " << perf::seconds(time);
       ++summaries;
     }
     if (meter.is_due()) meter.turn();
