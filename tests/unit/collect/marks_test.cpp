@@ -87,6 +87,23 @@ TEST_F(Collecting, ReplaysOfAFreedSiteLeaveNoGapInTheList) {
   EXPECT_EQ(rank.operations[0].seq, 3);
 }
 
+TEST_F(Collecting, AReplayHasItsOwnLengthOrNone) {
+  proto::Segment& segment = *memories[0].segment;
+  memories[0].join(7, 2, 0);
+  memories[0].used(proto::TableKind::graph_sites) = 1;
+  segment.graph_sites[0] = {.length = 1, .communicator = 1, .ordinal = 1, .arguments = {.peer = -1}};
+  segment.gpu.replays[0] = {.started = 3, .completed = 3};
+  proto::ReplayLog& log = segment.gpu.replay_logs[0];
+  for (const std::uint64_t replay : {1, 2, 3}) log.entries[++log.newest] = replay << proto::kReplaySiteBits;
+  auto& times = segment.gpu.replay_times[0].entries;
+  times[1] = std::uint64_t{1} << proto::kReplayTimeBits | 41'600;
+  times[2] = (2 + proto::kReplayTimesLength) << proto::kReplayTimeBits | 9'000;  // A later one's.
+  add({}, memories.data());
+  std::vector<std::uint32_t> lengths;
+  for (const model::Operation& replay : only_rank().operations) lengths.push_back(replay.gpu_time_us);
+  EXPECT_EQ(lengths, (std::vector<std::uint32_t>{42, 0, 0}));
+}
+
 TEST_F(Collecting, AReusedPlaceStandsForItsNewSite) {
   proto::Segment& segment = *memories[0].segment;
   memories[0].join(7, 2, 0);

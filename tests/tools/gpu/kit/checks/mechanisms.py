@@ -8,6 +8,7 @@ from gpu.kit.outcome import Outcome, Status
 from harness import paths
 
 REPLAYS = 100
+LONGEST_REPLAY = 60_000_000  # microseconds; only a broken timer gives more
 POLLER_PASSES = 0.5  # seconds in which a false completion would show
 
 
@@ -57,8 +58,12 @@ def replay_counting(lab: Lab) -> Outcome:
     lab.wait_for_marks(job, 1)
     lab.wait_for_count(job, "AllReduce", 1 + 2 * REPLAYS)
     lab.wait_for_count(job, "AllGather", 1 + REPLAYS)
+    [rank] = lab.dump()
+    lengths = [each["gpu_time_us"] for each in rank["operations"] if each["graph_site"]]
     lab.finish(job)
-    return Outcome(Status.PASSED, f"{REPLAYS} replays of 3 operations, counted exactly")
+    assert lengths, "the dump lists no replay"
+    assert all(0 < length < LONGEST_REPLAY for length in lengths), f"replays took {lengths} microseconds"
+    return Outcome(Status.PASSED, f"{REPLAYS} replays of 3 operations, counted exactly and timed")
 
 
 def two_ranks_without_agent(lab: Lab) -> Outcome:
