@@ -79,6 +79,10 @@ Request request_in(const Rank& rank, std::span<const Operation> launch) {
           sample_id(first.seq, first.graph_site)};
 }
 
+bool is_between_stages(const Call& call) {
+  return call.from >= 0 && !call.is_two_way;
+}
+
 Line line_of(const CallSite& site) {
   auto callers = site.frames | std::views::filter(std::not_fn(&SourceLine::is_library)) | std::views::drop(1);
   return {site.id, report::name_site(site), callers.empty() ? "" : report::name_line(callers.front())};
@@ -114,6 +118,12 @@ RankMeter::Longest RankMeter::Longest::with(const Longest& other) const {
   both.add(other.first);
   both.add(other.second);
   return both;
+}
+
+void RankMeter::Recurring::add(const Recurring& other) {
+  const auto is_about = [](Duration one, Duration longer) { return one >= longer - longer / 4; };
+  times = (is_about(length, other.length) ? times : 0) + (is_about(other.length, length) ? other.times : 0);
+  length = std::max(length, other.length);
 }
 
 void RankMeter::Tally::vote(SiteId site, Duration weight) {
@@ -219,7 +229,7 @@ void RankMeter::add(const Rank& rank, Launch launch) {
   tally.bytes += request.bytes;
   tally.time += length;
   tally.longest.add(length);
-  tally.longest_interval = std::max(tally.longest_interval, interval);
+  tally.longest_interval.add({interval, 1});
   tally.vote(after, gap + 1ns);
   // Members do not agree on the intervals between replays.
   const Sample sample{request.id, is_replay ? 0s : interval, length, length};
@@ -253,6 +263,11 @@ Duration RankMeter::rhythm() const {
   Duration slowest{};
   for (const Account* account : pacemakers())
     slowest = std::max(slowest, std::ranges::min(account->intervals));
+  // A pipeline needs more steps, and the gap between its transfers is only a part of one.
+  for (const auto& [call, account] : accounts_) {
+    if (is_between_stages(call))
+      slowest = std::max(slowest, 2 * account.tallies[kNow].longest_interval.length);
+  }
   return slowest;
 }
 
@@ -278,9 +293,15 @@ void RankMeter::write(int rank, Sheet& sheet) const {
     const Duration pause = whole.longest.excess();
     times.pause += pause;
     times.margin = std::max(times.margin, 3 * whole.longest.second);
-    // Each stage of a pipeline has its bubble at another moment of the step.
-    if (call.from >= 0 && !call.is_two_way)
-      times.margin = std::max({times.margin, 2 * before.longest_interval, 2 * now.longest_interval});
+    if (is_between_stages(call)) {
+      // Each stage has its bubble at another moment of the step, so a part of a step misleads.
+      Recurring gap = before.longest_interval;
+      gap.add(now.longest_interval);
+      const bool has_steps = gap.times >= kFewestSteps;
+      times.margin =
+          std::max(times.margin, has_steps ? both(&Period::in_nccl) / static_cast<std::int64_t>(gap.times)
+                                           : 2 * gap.length);
+    }
     steps = std::max(steps, account.rounds());
 
     Series& series = sheet.series[call];

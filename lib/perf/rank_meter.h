@@ -45,13 +45,21 @@ class RankMeter {
     Duration excess() const { return first - second; }
   };
 
+  // The longest of some lengths, and how many were about as long.
+  struct Recurring {
+    Duration length{};
+    std::uint64_t times = 0;
+
+    void add(const Recurring& other);
+  };
+
   struct Tally {
     std::uint64_t launches = 0;
     std::uint64_t rounds = 0;  // The same, but those of one replay count once.
     std::uint64_t bytes = 0;
     Duration time{};
     Longest longest;
-    Duration longest_interval{};
+    Recurring longest_interval;
     model::SiteId after = 0;
     Duration lead{};  // Of `after`, in a majority vote.
     Sampler polled;

@@ -179,24 +179,38 @@ TEST(Pipeline, HasASlowStageOrASlowRankAndItsBubbleIsNeither) {
     EXPECT_EQ(found_in(pipelines(microbatches, even).summary()), "none");
 }
 
-TEST(Pipeline, WithLongStepsHasNoRankNamedAtAnyMoment) {
-  TimedJob job = pipelines(8, [](int /*rank*/) { return 1500ms; });
-  job.ranks_per_node = 8;
-  job.steps = 12;
+// What a daemon would say each second.
+std::vector<std::string> findings_of(TimedJob job) {
+  job.ranks_per_node = job.ranks;
   const model::Job node = job.nodes().front();
   const Time origin = node.ranks[0].operations[0].entered_at;
   perf::Meter meter;
-  int summaries = 0;
-  for (Duration time = 0s; time < job.length(); time += 1s) {
+  std::vector<std::string> findings;
+  for (Duration time = 0s, end = job.length(); time < end; time += 1s) {
     meter.follow(snapshot_of(node, origin + time - 1s, origin + time));
     const perf::Timings timings = meter.timings("gpu-0");
-    if (const auto summary = perf::summarize({&timings, 1}, node.info, Time())) {
-      EXPECT_THAT(found_in(*summary), testing::AnyOf("none", "undecided")) << "after " << perf::seconds(time);
-      ++summaries;
-    }
+    if (const auto summary = perf::summarize({&timings, 1}, node.info, Time()))
+      findings.push_back(found_in(*summary));
     if (meter.is_due()) meter.turn();
   }
-  EXPECT_GT(summaries, 300);
+  return findings;
+}
+
+TEST(Pipeline, WithLongStepsNamesASlowStageAndAtNoMomentAnEvenOne) {
+  using testing::AnyOf;
+  using testing::Each;
+  for (const int microbatches : {2, 8, 24}) {
+    for (const Duration pass : {170ms, 500ms}) {
+      SCOPED_TRACE(std::to_string(microbatches) + " passes of " + approximate(pass));
+      const auto even = findings_of(pipelines(microbatches, [pass](int /*rank*/) { return pass; }));
+      EXPECT_THAT(even, Each(AnyOf("none", "undecided")));
+      EXPECT_EQ(even.back(), "none");
+      if (microbatches == 2) continue;
+      const auto slow = findings_of(
+          pipelines(microbatches, [pass](int rank) { return rank % 4 == 3 ? pass * 13 / 10 : pass; }));
+      EXPECT_THAT(std::vector(slow.begin() + std::ssize(slow) / 2, slow.end()), Each("slow_stage 3,7"));
+    }
+  }
 }
 
 TimedJob alternating(Duration late, Duration early, int line_of_odd_steps) {
