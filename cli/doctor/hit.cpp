@@ -42,10 +42,6 @@ bool begins_a_message(std::string_view line) {
          std::ranges::any_of(kMarks, [line](auto mark) { return line.find(mark) != line.npos; });
 }
 
-bool has_any(std::string_view text, std::initializer_list<std::string_view> marks) {
-  return std::ranges::any_of(marks, [text](std::string_view mark) { return contains(text, mark); });
-}
-
 // "step" in "global_step=7" or "Step [7/90]", but not in "warmup_step=7".
 bool ends_with_counter(std::string_view text) {
   text = text.substr(0, text.find_last_not_of(" :=[(#'\"") + 1);
@@ -129,17 +125,18 @@ bool Hit::is_uncaught() const {
 
 bool Hit::is_warning() const {
   const std::string_view before = line_before();
-  if (is_uncaught() || has_any(before, {"NCCL WARN", "Traceback", "what():"})) return false;
+  if (is_uncaught() || contains_any(before, {"NCCL WARN", "Traceback", "what():"})) return false;
   const auto is_handled = [](std::string_view text) {
-    return has_any(text, {"kipping", "etrying", "alling back"});
+    return contains_any(text, {"kipping", "etrying", "alling back"});
   };
-  return has_any(before, {"Warning", "WARNING", "warning"}) || is_handled(before) || is_handled(line_after());
+  return contains_any(before, {"Warning", "WARNING", "warning"}) || is_handled(before) ||
+         is_handled(line_after());
 }
 
 std::string step_in(std::string_view line) {
   constexpr std::size_t kMaxCounterLength = 32;
   // Other ranks go on loading after one has died.
-  if (has_any(line, {"oading", "Error", "of memory"})) return "";
+  if (contains_any(line, {"oading", "Error", "of memory"})) return "";
   const bool has_bar = contains(line, "%|");
   std::string counters;
   for (std::size_t at = line.find_first_of(kDigits); at != line.npos;) {

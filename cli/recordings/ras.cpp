@@ -125,9 +125,8 @@ std::vector<RasAnswer> read_ras_json(std::string_view text) {
 }  // namespace
 
 bool looks_like_ras(std::string_view text) {
-  constexpr std::array kMarks{"\"communicators_count\"", "\"collective_counts\"", "Communicators... (",
-                              "Missing communicator data from", "Communicator ranks have different"};
-  return std::ranges::any_of(kMarks, [text](const char* mark) { return contains(text, mark); });
+  return contains_any(text, {"\"communicators_count\"", "\"collective_counts\"", "Communicators... (",
+                             "Missing communicator data from", "Communicator ranks have different"});
 }
 
 std::vector<RasAnswer> read_ras(std::string_view text) {

@@ -30,8 +30,4 @@ Descriptor file_in_memory(const std::string& content) {
   return file;
 }
 
-std::string path_of(const Descriptor& file) {
-  return "/proc/self/fd/" + std::to_string(file.get());
-}
-
 }  // namespace ncclwatch::meeting

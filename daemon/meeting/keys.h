@@ -22,7 +22,4 @@ std::shared_ptr<const Keys> make_keys(const std::string& venue_name);
 
 Descriptor file_in_memory(const std::string& content);
 
-// By which this process, or one that inherits the descriptor, can open the file again.
-std::string path_of(const Descriptor& file);
-
 }  // namespace ncclwatch::meeting

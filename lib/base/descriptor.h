@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <string>
 #include <utility>
 
 namespace ncclwatch {
@@ -26,5 +27,10 @@ class Descriptor {
  private:
   int number_;
 };
+
+// By which this process, or one that inherits the descriptor, can open the file again.
+inline std::string path_of(const Descriptor& file) {
+  return "/proc/self/fd/" + std::to_string(file.get());
+}
 
 }  // namespace ncclwatch

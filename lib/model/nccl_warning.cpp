@@ -52,10 +52,6 @@ std::string_view after(std::string_view text, Phrases phrases) {
   return {};
 }
 
-bool has_any(std::string_view text, Phrases phrases) {
-  return std::ranges::any_of(phrases, [text](std::string_view phrase) { return contains(text, phrase); });
-}
-
 std::string_view leading(std::string_view text, std::string_view letters) {
   const std::string_view run = text.substr(0, text.find_first_not_of(letters));
   return run.size() <= kMaxNameBytes ? run : std::string_view();
@@ -113,7 +109,7 @@ void read_transfer(std::string_view text, NcclWarning& warning) {
 // Up to 2.19 it names no adapter, and up to 2.22 it does not say which events are fatal.
 void read_event(std::string_view text, NcclWarning& warning) {
   warning.status = number_named_in(text, kEvents);
-  const bool is_fatal = has_any(text, {"async fatal", "with fatal error"}) ||
+  const bool is_fatal = contains_any(text, {"async fatal", "with fatal error"}) ||
                         warning.status.value_or(kPortWentDown) <= kLastFatalEvent;
   warning.kind = is_fatal ? WarningKind::adapter_failure : WarningKind::port_event;
   if (contains(leading(text, kOfName), ":")) warning.adapter = adapter_at(text);
@@ -137,7 +133,7 @@ void read_socket(std::string_view text, NcclWarning& warning) {
   const std::string_view peer =
       std::max({closed, broken, unmade}, [](auto one, auto other) { return one.size() < other.size(); });
   warning.peer = endpoint_at(peer);
-  const bool gave_up = has_any(text, {"Connect: exceeded ", "exceeded error retry count"});
+  const bool gave_up = contains_any(text, {"Connect: exceeded ", "exceeded error retry count"});
   if (warning.peer.address.empty() && !gave_up) return;
   warning.status = number_named_in(text, kErrors);
   const bool peer_left = !closed.empty() || warning.status == ECONNRESET || warning.status == EPIPE;
@@ -151,7 +147,7 @@ NcclWarning read_warning(std::string_view text) {
   const std::string_view of_adapter = after(text, {"NET/IB : "});
   if (const auto transfer = after(text, {"Got completion from peer "}); !transfer.empty()) {
     read_transfer(transfer, warning);
-  } else if (has_any(of_adapter, {"async ", "GID table changed", "with fatal error"})) {
+  } else if (contains_any(of_adapter, {"async ", "GID table changed", "with fatal error"})) {
     read_event(of_adapter, warning);
   } else if (const auto pairing = after(text, {"Call to ibv_modify_qp failed with "}); !pairing.empty()) {
     read_pairing(pairing, warning);

@@ -110,7 +110,7 @@ void complete_line(const UsersFiles& files, model::SourceLine& line) {
   if (Descriptor elf = line.offset != 0 ? files.open(line.file) : Descriptor()) resolve(std::move(elf), line);
   const Descriptor file = line.line > 0 ? files.open(line.file) : Descriptor();
   if (!file) return;
-  const auto source = read_file("/proc/self/fd/" + std::to_string(file.get()));
+  const auto source = read_file(path_of(file));
   if (source) line.text = tidied(line_in(*source, line.line));
 }
 

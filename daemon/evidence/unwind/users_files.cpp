@@ -21,10 +21,6 @@ constexpr int kMaxLinks = 40;
 // A file server's clock may differ from ours.
 constexpr std::chrono::seconds kClockError{3};
 
-std::string path_of(const Descriptor& file) {
-  return "/proc/self/fd/" + std::to_string(file.get());
-}
-
 std::chrono::seconds seconds_on(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);
