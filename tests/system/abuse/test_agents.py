@@ -147,7 +147,7 @@ def test_a_user_with_too_much_to_watch(daemon, stranger, assert_still_watches, c
     os.close(memory)
     wait_for_output(daemon.process, f"of user {stranger.uid}: over_limit.*({cause})")
     assert_still_watches()
-    assert gauges.read_once(daemon).memory_kib < 200 << 10
+    assert gauges.memory_kib(daemon) < 200 << 10
 
     def status_says_why():
         jobs = json.loads(daemon.cli("status", "--json").stdout)["jobs"]

@@ -117,7 +117,9 @@ def test_a_hang_on_the_second_host_is_named_once_and_a_checkpoint_on_the_first_p
 def test_a_hang_after_an_elastic_restart_is_named_and_scancel_leaves_nothing(cluster):
     hosts, srun = cluster
     torchrun = "torchrun --nnodes 2 --max-restarts 3 --rdzv-backend c10d --rdzv-endpoint gpu-0:29400"
-    job = srun("ncclwatch", "run", *TIMERS, "--", *torchrun.split(), "steps.py", "crash")
+    # With torchrun's shared store, a restarted rank may read the NCCL id of the first attempt.
+    own_store = "--export=ALL,TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
+    job = srun(own_store, "ncclwatch", "run", *TIMERS, "--", *torchrun.split(), "steps.py", "crash")
     wait_for_output(
         job, r"about to hang(?s:.*)critical incident (?s:.*)^CULPRIT +rank 1 on gpu-1(?s:.*)host_stuck"
     )

@@ -53,19 +53,27 @@ def heap_between_ticks(daemon):
     return map(statistics.median_low, zip(*samples, strict=True))
 
 
+def status_of(daemon):
+    return dict(re.findall(r"(\w+):\s+(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text()))
+
+
+def memory_kib(daemon):
+    status = status_of(daemon)
+    return int(status["RssAnon"]) + int(status["VmSwap"])
+
+
 def read_once(daemon, heap_blocks, heap_bytes):
     folder = Path(f"/proc/{daemon.process.pid}")
-    status = dict(re.findall(r"(\w+):\s+(\d+)", (folder / "status").read_text()))
     names = Counter(sample.name for sample in parse_metrics(daemon.scrape()))
     for name in LINGERING:
         assert names.pop(name, 0) <= MOST_LINGERING + names["ncclwatch_incident_info"], name
     return Reading(
-        memory_kib=int(status["RssAnon"]) + int(status["VmSwap"]),
+        memory_kib=memory_kib(daemon),
         heap_kib=heap_bytes // 1024,
         heap_blocks=heap_blocks,
         descriptors=len(os.listdir(folder / "fd")),
         mappings=(folder / "maps").read_text().count("/memfd:"),
-        threads=int(status["Threads"]),
+        threads=int(status_of(daemon)["Threads"]),
         series=names.total(),
     )
 
