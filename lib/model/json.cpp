@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/describe/enum_from_string.hpp>
 #include <boost/json/parser.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <charconv>
+#include <iterator>
+#include <span>
 #include <stdexcept>
 
 #include "lib/model/fault.h"
@@ -23,55 +26,83 @@ using Environment = std::map<std::string, std::string>;
 template <typename T>
 concept Number = std::is_arithmetic_v<T> && !std::is_same_v<T, bool>;
 
-// Boost.JSON's own conversion of described types refuses unknown and missing fields, which would
-// keep releases from reading each other's files.
+// It appends to the text at once. A tree of a large hang's operations takes several times the time and
+// memory.
 struct Writer {
   Duration wall_offset;
+  std::string text;
 
   template <typename T>
-  json::value write(const T& plain) const {
-    return json::value(plain);
+  void write(const T& plain) {
+    if constexpr (std::is_integral_v<T>) {
+      fmt::format_to(std::back_inserter(text), "{}", plain);
+    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+      text += json::serialize(json::string_view(plain));
+    } else {
+      text += json::serialize(json::value(plain));
+    }
   }
-  json::value write(CommId id) const { return write(to_string(id)); }
-  json::value write(Duration duration) const { return write(format_duration(duration)); }
-  json::value write(Time time) const { return write(format_timestamp(time, wall_offset)); }
-  json::value write(const Environment& variables) const {
-    json::object object;
-    for (const auto& [name, value] : variables) object[name] = write(value);
-    return object;
+  void write(CommId id) { write(to_string(id)); }
+  void write(Duration duration) { write(format_duration(duration)); }
+  void write(Time time) { write(format_timestamp(time, wall_offset)); }
+  void write(const Environment& variables) {
+    text += '{';
+    for (const auto& [name, value] : variables) {
+      separate().write(name);
+      text += ':';
+      write(value);
+    }
+    text += '}';
   }
   template <HasTextForm T>
-  json::value write(const T& value) const {
-    return write(to_string(value));
+  void write(const T& value) {
+    write(to_string(value));
   }
   template <Named T>
-  json::value write(const T& value) const {
-    return write(name_of(value));
+  void write(const T& value) {
+    write(name_of(value));
   }
   template <typename T>
-  json::value write(const std::optional<T>& value) const {
-    return value ? write(*value) : json::value();
+  void write(const std::optional<T>& value) {
+    if (value) return write(*value);
+    text += "null";
   }
   template <typename T>
-  json::value write(const std::vector<T>& values) const {
-    json::array array;
-    for (const T& value : values) array.push_back(write(value));
-    return array;
+  void write(const std::vector<T>& values) {
+    text += '[';
+    for (const T& value : values) separate().write(value);
+    text += ']';
   }
   template <Record T>
-  json::value write(const T& record) const {
-    json::object object;
-    for_each_member<T>([&](auto member) { object[member.name] = write(record.*member.pointer); });
-    return object;
+  void write(const T& record) {
+    text += '{';
+    write_members(record);
+    text += '}';
   }
   // {"NameOfStruct": {its fields}}
   template <Variant T>
-  json::value write(const T& variant) const {
-    json::object object;
+  void write(const T& variant) {
+    text += '{';
     for_each_alternative<T>([&](std::string_view name, auto index) {
-      if (variant.index() == index) object[name] = write(std::get<index>(variant));
+      if (variant.index() == index) key(name).write(std::get<index>(variant));
     });
-    return object;
+    text += '}';
+  }
+
+  template <Record T>
+  void write_members(const T& record, std::span<const std::string_view> except = {}) {
+    for_each_member<T>([&](auto member) {
+      if (std::ranges::count(except, member.name) == 0) key(member.name).write(record.*member.pointer);
+    });
+  }
+  // An identifier, which needs no escapes.
+  Writer& key(std::string_view name) {
+    separate().text.append(1, '"').append(name).append("\":");
+    return *this;
+  }
+  Writer& separate() {
+    if (text.back() != '{' && text.back() != '[') text += ',';
+    return *this;
   }
 };
 
@@ -79,6 +110,8 @@ bool is_size(std::string_view field) {
   return field == "size" || field == "world_size" || field == "nodes";
 }
 
+// Boost.JSON's own conversion of described types refuses unknown and missing fields, which would
+// keep releases from reading each other's files.
 struct Reader {
   const json::value& value;
   std::string path;
@@ -174,9 +207,7 @@ BOOST_DESCRIBE_STRUCT(PlainVerdict, (Words),
                       (notes, culprits, missing_nodes, no_rank_at_fault, culprit_elsewhere, fault,
                        network_fault))
 
-void erase_replaced_members(json::object& verdict) {
-  for (const char* member : {"blame", "notes", "recorded"}) verdict.erase(member);
-}
+constexpr std::array<std::string_view, 3> kReplacedMembers{"blame", "notes", "recorded"};
 
 Blame blame_in(const PlainVerdict& plain) {
   if (plain.network_fault) return *plain.network_fault;
@@ -216,20 +247,31 @@ void require_known_schema(const json::value& document) {
 }  // namespace
 
 std::string to_json(const Incident& incident, const Words& words, const std::vector<std::string>& notes) {
-  json::object document{{"schema", kIncidentSchema}};
-  json::value fields = Writer{incident.wall_offset}.write(incident);
-  for (auto& field : fields.as_object()) document[field.key()] = std::move(field.value());
-
   const Verdict& verdict = incident.verdict;
   const auto* network = std::get_if<blame::Network>(&verdict.blame);
-  json::value plain = Writer{}.write(
-      PlainVerdict{words, notes, verdict.culprits(), verdict.missing_nodes(),
-                   verdict.blames<blame::Nobody>() || network != nullptr, verdict.blames<blame::Elsewhere>(),
-                   fault_of(verdict), network != nullptr ? std::optional(*network) : std::nullopt});
-  json::object& written = document["verdict"].as_object();
-  erase_replaced_members(written);
-  for (auto& field : plain.as_object()) written[field.key()] = std::move(field.value());
-  return json::serialize(document);
+  const PlainVerdict plain{words,
+                           notes,
+                           verdict.culprits(),
+                           verdict.missing_nodes(),
+                           verdict.blames<blame::Nobody>() || network != nullptr,
+                           verdict.blames<blame::Elsewhere>(),
+                           fault_of(verdict),
+                           network != nullptr ? std::optional(*network) : std::nullopt};
+  Writer writer{incident.wall_offset, "{"};
+  writer.key("schema").write(kIncidentSchema);
+  for_each_member<Incident>([&](auto member) {
+    const auto& value = incident.*member.pointer;
+    writer.key(member.name);
+    if constexpr (std::is_same_v<decltype(value), const Verdict&>) {
+      writer.text += '{';
+      writer.write_members(verdict, kReplacedMembers);
+      writer.write_members(plain);
+      writer.text += '}';
+    } else {
+      writer.write(value);
+    }
+  });
+  return std::move(writer.text += '}');
 }
 
 Incident incident_from_json(std::string_view text) {
@@ -241,7 +283,7 @@ Incident incident_from_json(std::string_view text) {
   PlainVerdict plain;
   Reader{document.at("verdict"), "verdict"}.read(plain);
   json::object& stored = document.at("verdict").as_object();
-  erase_replaced_members(stored);
+  for (const std::string_view member : kReplacedMembers) stored.erase(member);
 
   Incident incident;
   Reader{document, ""}.read(incident);
