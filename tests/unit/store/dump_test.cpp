@@ -109,6 +109,18 @@ TEST(Json, ReadsBackWholeAndGivesTheSameVerdict) {
   EXPECT_EQ(report::json_report(judge::reanalyze(loaded)), text);
 }
 
+TEST(Json, KeepsAJobsTextAndTheLargestNumbers) {
+  Incident incident = incident_of(stuck_loader());
+  Rank& rank = incident.ranks[0];
+  rank.program = "é\",\n\\{[";
+  rank.environment = {{"NCCL_\"{", "["}, {"NCCL_EMPTY", ""}};
+  rank.operations.back().stream = UINT64_MAX;
+  const Rank loaded = incident_from_json(report::json_report(incident)).ranks[0];
+  EXPECT_EQ(loaded.program, rank.program);
+  EXPECT_EQ(loaded.environment, rank.environment);
+  EXPECT_EQ(loaded.operations.back().stream, UINT64_MAX);
+}
+
 TEST(Json, HasTheCauseBesideItsSentences) {
   const std::string text = report::json_report(incident_of(stuck_loader()));
   EXPECT_THAT(text, AllOf(HasSubstr(R"("cause":{"HostStuck":)"), HasSubstr(R"("culprits":[2])"),
