@@ -38,7 +38,8 @@ def measure(processes, row):
 
     print(f"{nodes:,} simulated nodes, {killed['ranks']:,} ranks, and etcd, all on this machine")
     row("  until all nodes follow one leader", joined["seconds"], "s")
-    row("  writes to etcd in 15 s of pipeline bubbles", steady["writes"], "", 0)
+    row("  rounds in 15 s of pipeline bubbles", steady["rounds"], "", 0)
+    row("  writes to etcd meanwhile; digests make about 4 a second", steady["writes"], "")
     row(
         f"  pages in bubbles and {CYCLES} checkpoints of 70 s",
         sum(each["pages"] for each in (learning, steady, *cycles)),
