@@ -26,8 +26,7 @@ using Environment = std::map<std::string, std::string>;
 template <typename T>
 concept Number = std::is_arithmetic_v<T> && !std::is_same_v<T, bool>;
 
-// It appends to the text at once. A tree of a large hang's operations takes several times the time and
-// memory.
+// It appends to the text at once. A tree of a large hang's operations is slow to build and to free.
 struct Writer {
   Duration wall_offset;
   std::string text;
